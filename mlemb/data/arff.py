@@ -1,0 +1,159 @@
+"""The meaning of an ARFF file: which attributes are labels, and how nominals become numbers."""
+
+import os
+import re
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mlemb.data import arff_syntax, mulan
+from mlemb.data.arff_syntax import Attribute
+from mlemb.data.dataset import Dataset, as_labels, zero_labels
+from mlemb.data.errors import DataError, check_cells, show, show_some
+from mlemb.data.selection import TRUTH, Labels, fold, locate, select
+
+_ASK = "name them with labels=, as in 'first:6', 'last:6' or the path of a Mulan XML file"
+
+
+def read_arff(text: str, path: Path, labels: Labels | None, known: list[str] | None) -> Dataset:
+    """Reads a Mulan or MEKA file; ``known`` are the label names of its training file, if any."""
+    relation, attributes, codes = arff_syntax.parse(text)
+    names = [attribute.name for attribute in attributes]
+    if labels is None and known is not None:
+        chosen = [column for column in locate(known, names) if column is not None]
+    else:
+        chosen = _label_columns(relation, names, path, labels)
+    rest = sorted(set(range(len(names))) - set(chosen))
+    Y = _labels(codes[:, chosen], [attributes[i] for i in chosen])
+    X, feature_names = _features(codes[:, rest], [attributes[i] for i in rest])
+    return Dataset(X, Y, feature_names, [names[i] for i in chosen])
+
+
+def _label_columns(relation: str, names: list[str], path: Path, labels: Labels | None) -> list[int]:
+    if isinstance(labels, os.PathLike) or (isinstance(labels, str) and labels.endswith(".xml")):
+        return _named_in_xml(Path(labels).expanduser(), names)
+    if labels is not None:
+        return select(labels, names)
+    meka = re.search(r"-C\s+(-?[0-9]{1,9})", relation)
+    # Weka's filters move attributes but keep the relation's name, so its -C may be stale.
+    stale = meka and re.search(r"attribute\.(Remove|Reorder)\b", relation[meka.end() :])
+    if xml := mulan.find_xml(path):
+        return _named_in_xml(xml, names)
+    if stale:
+        raise DataError(f"a Weka filter may have moved the labels since -C was written; {_ASK}")
+    if meka:
+        return select(int(meka[1]), names)
+    raise DataError(
+        f"neither an XML file of the same name nor '-C n' in @relation gives the labels; {_ASK}"
+    )
+
+
+def _named_in_xml(xml: Path, names: list[str]) -> list[int]:
+    wanted = mulan.read_label_names(xml)
+    try:
+        return sorted(select(wanted, names))
+    except DataError as error:
+        raise DataError(f"{xml.name} does not fit this file: {error}") from None
+
+
+def _truths(attribute: Attribute) -> list[float] | None:
+    """What each value of a yes/no nominal means, in declared order. None for other attributes."""
+    truths = [TRUTH[fold(value)] for value in attribute.codes if fold(value) in TRUTH]
+    is_yes_no = 0 < len(set(truths)) == len(attribute.codes)
+    return truths if is_yes_no else None
+
+
+def _column(codes: Any, index: int) -> np.ndarray:
+    return codes[:, [index]].toarray()[:, 0] if sparse.issparse(codes) else codes[:, index]
+
+
+def _labels(codes: Any, attributes: list[Attribute]) -> np.ndarray:
+    is_sparse = sparse.issparse(codes)
+    Y = zero_labels(*codes.shape)
+    if np.isnan(codes.data if is_sparse else codes).any():
+        Y = Y.astype(float)
+    codes = codes.tocsc() if is_sparse else codes
+    for i, attribute in enumerate(attributes):
+        values = _column(codes, i)
+        known = ~np.isnan(values)
+        if truths := _truths(attribute):
+            values[known] = np.take(truths, values[known].astype(int))
+        elif attribute.kind != "number" or not _is_binary(values[known]):
+            found = list(attribute.codes) or [f"{value:g}" for value in np.unique(values[known])]
+            raise DataError(
+                f"label {show(attribute.name)} is not binary: its values are {show_some(found)}"
+            )
+        Y[:, i] = np.maximum(values, 0)
+    return as_labels(Y) if Y.dtype.kind == "f" else Y
+
+
+def _is_binary(values: np.ndarray) -> bool:
+    return bool(np.isin(values, (0, 1)).all() or np.isin(values, (-1, 1)).all())
+
+
+def _features(codes: Any, attributes: list[Attribute]) -> tuple[Any, list[str]]:
+    if any(attribute.kind == "string" for attribute in attributes):
+        return _frame(codes, attributes), [attribute.name for attribute in attributes]
+    columns = [_indicators(attribute) for attribute in attributes]
+    names = [name for column in columns for name in column]
+    is_sparse = sparse.issparse(codes)
+    if not is_sparse:
+        check_cells(codes.shape[0], len(names), "features")
+    is_ready = [list(column.values()) in ([None], [1]) for column in columns]
+    if not all(is_ready):
+        codes = codes.tocsc() if is_sparse else codes
+        blocks = []
+        for ready, group in groupby(range(len(columns)), is_ready.__getitem__):
+            run = list(group)
+            if ready:
+                blocks.append(codes[:, run])
+            else:
+                one_hot = (_one_hot(_column(codes, i), list(columns[i].values())) for i in run)
+                blocks += [block if is_sparse else block.toarray() for block in one_hot]
+        codes = sparse.hstack(blocks, "csr") if is_sparse else np.hstack(blocks)
+    if not is_sparse:
+        return np.ascontiguousarray(codes), names
+    codes.eliminate_zeros()
+    codes.sort_indices()
+    return codes, names
+
+
+def _indicators(attribute: Attribute) -> dict[str, Any]:
+    """The features that an attribute gives, each with the code it indicates (None: a number)."""
+    if attribute.kind == "number":
+        return {attribute.name: None}
+    columns = {f"{attribute.name}={value}": code for value, code in attribute.codes.items()}
+    if len(columns) != 2:
+        return columns
+    truths = _truths(attribute)
+    return {attribute.name: truths.index(1)} if truths else dict([columns.popitem()])
+
+
+def _one_hot(values: np.ndarray, codes: list[int]) -> sparse.csc_matrix:
+    """One column for each of the ascending ``codes``; a missing value is NaN in all of them."""
+    hits = np.flatnonzero(np.isin(values, codes))
+    missing = np.flatnonzero(np.isnan(values))
+    check_cells(16 * len(missing), len(codes), "features")
+    rows = np.r_[hits, np.repeat(missing, len(codes))]
+    columns = np.r_[np.searchsorted(codes, values[hits]), np.tile(range(len(codes)), len(missing))]
+    entries = np.where(np.isnan(values[rows]), np.nan, 1.0)
+    return sparse.csc_matrix((entries, (rows, columns)), shape=(len(values), len(codes)))
+
+
+def _frame(codes: Any, attributes: list[Attribute]) -> Any:
+    """A file with string attributes is a table, whose text an encoder has yet to learn."""
+    import pandas as pd
+
+    check_cells(*codes.shape, "features")
+    codes = codes.toarray() if sparse.issparse(codes) else codes
+    columns = {}
+    for attribute, values in zip(attributes, codes.T, strict=True):
+        words = np.array([*attribute.codes, np.nan], object)
+        is_number = attribute.kind == "number"
+        columns[attribute.name] = (
+            values if is_number else words[np.nan_to_num(values, nan=-1).astype(int)]
+        )
+    return pd.DataFrame(columns)

@@ -1,0 +1,68 @@
+"""What every reader returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mlemb.data.errors import check_cells
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_MOST_INT32_CELLS = 2**27
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Features and labels, with their names.
+
+    Attributes:
+        X: Features, shape ``[n, p]``: a DataFrame for a table, a CSR matrix for a sparse file,
+            otherwise a float array. Missing values are NaN.
+        Y: Labels, shape ``[n, L]``: 0/1 integers, or floats with NaN if some are unknown.
+        feature_names: The names of the columns of ``X``.
+        label_names: The names of the columns of ``Y``.
+        name: The catalogue name, or the file's name without its extensions.
+        n_train: For a set published as a training and a test file, the number of leading rows
+            that came from the training file. Otherwise None.
+        layout: How the source was read, as plain JSON values. Passing it to ``load`` as ``like``
+            lines another file up with this one.
+    """
+
+    X: Any
+    Y: np.ndarray
+    feature_names: list[str]
+    label_names: list[str]
+    name: str = ""
+    n_train: int | None = None
+    layout: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        rows, features = self.X.shape
+        return (
+            f"<Dataset {self.name!r}: {rows} rows, {features} features, {self.Y.shape[1]} labels>"
+        )
+
+
+def zero_labels(rows: int, labels: int) -> np.ndarray:
+    """An empty label matrix. Counts such as ``Y.T @ Y`` overflow int8, so that is a last resort."""
+    check_cells(rows, labels, "labels")
+    return np.zeros((rows, labels), np.int32 if rows * labels <= _MOST_INT32_CELLS else np.int8)
+
+
+def as_labels(values: ArrayLike) -> np.ndarray:
+    """A matrix of 0, 1 and NaN in the type that ``Dataset.Y`` promises."""
+    values = np.asarray(values)
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        return np.ascontiguousarray(values, float)
+    labels = zero_labels(*values.shape)
+    labels[:] = values
+    return labels
+
+
+def numbered(prefix: str, count: int, start: int = 0) -> list[str]:
+    """Names for columns that have none."""
+    return [f"{prefix}{i}" for i in range(start, start + count)]

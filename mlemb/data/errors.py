@@ -1,0 +1,65 @@
+"""The one error of this layer, and the limits beyond which a file is refused."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+MAX_BYTES = 4 * 2**30
+MAX_COLUMNS = 5_000_000
+MAX_CELLS = 2_000_000_000
+# Up to FREE_BYTES a file may be compressed by any factor; beyond, by at most MAX_EXPANSION.
+FREE_BYTES = 256 * 2**20
+MAX_EXPANSION = 300
+
+
+class DataError(ValueError):
+    """Data that cannot be found or read. The message names the cause and the remedy."""
+
+
+def check_columns(count: int, what: str) -> None:
+    """Refuses a number of features or labels before anything of that size is allocated."""
+    if count > MAX_COLUMNS:
+        raise DataError(f"{count:,} {what} are more than the limit of {MAX_COLUMNS:,}")
+
+
+def check_cells(rows: int, columns: int, what: str) -> None:
+    """Refuses the shape of a dense array before it is allocated."""
+    check_columns(columns, what)
+    if rows * columns > MAX_CELLS:
+        raise DataError(
+            f"{rows:,} rows of {columns:,} {what} are more than the limit of {MAX_CELLS:,} cells"
+        )
+
+
+def check_expansion(expanded: int, stored: int) -> None:
+    """Refuses content of ``expanded`` bytes that came from ``stored`` bytes of a file."""
+    if expanded > MAX_BYTES:
+        raise DataError(f"the content is larger than the limit of {MAX_BYTES // 2**30} GiB")
+    if expanded > max(FREE_BYTES, MAX_EXPANSION * stored):
+        raise DataError(
+            f"the file expands more than {MAX_EXPANSION}-fold, which is the limit beyond "
+            f"{FREE_BYTES // 2**20} MiB; if you trust it, store it uncompressed"
+        )
+
+
+def show(value: object) -> str:
+    """Quotes text from a file for a message: short, on one line, control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def show_some(values: Sequence[object], most: int = 8) -> str:
+    """Quotes the first few of many values for a message."""
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(show, values[:most])) + rest
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A remark that offers the closest known word, or nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" (did you mean {show(close[0])}?)" if close else ""
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error as part of one of our messages."""
+    words = " ".join(str(error).split())[:200]
+    return "".join(filter(str.isprintable, words)) or type(error).__name__
