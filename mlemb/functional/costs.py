@@ -1,0 +1,339 @@
+"""Costs of predicting one label set when another is true. Lower is better.
+
+A cost is a small callable pytree, so its numbers are traced. Wherever a cost goes, so does its
+name or any JAX function of one true and one predicted label vector. Where a cost is 0/0, it is 0.
+
+Example:
+    >>> truth, prediction = jnp.array([1, 1, 0, 0]), jnp.array([1, 0, 0, 0])
+    >>> float(hamming(truth, prediction)), float(jaccard(truth, prediction))
+    (0.25, 0.5)
+"""
+
+import abc
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from mlemb.functional._arrays import exact_matmul, known_labels, map_blocks, ratio, rows_per_block
+
+__all__ = [
+    "Cost",
+    "FBeta",
+    "Prices",
+    "cost_matrix",
+    "f1",
+    "get",
+    "hamming",
+    "jaccard",
+    "rank",
+    "subset",
+]
+
+_T = TypeVar("_T")
+
+
+@dataclass_transform(frozen_default=True)
+def _pytree(cls: type[_T]) -> type[_T]:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+class Cost(abc.ABC):
+    """What every cost offers. ``get`` makes one from a name or a function.
+
+    Attributes:
+        name: The name that ``get`` knows it by.
+        has_matmul_form: Whether ``cost_matrix`` is a matmul.
+        has_exact_decoder: Whether the set of least expected cost can be found without a search.
+    """
+
+    name: ClassVar[str]
+    has_matmul_form: ClassVar[bool] = True
+    has_exact_decoder: ClassVar[bool] = False
+
+    def __call__(
+        self, y_true: ArrayLike, y_pred: ArrayLike, *, where: ArrayLike | None = None
+    ) -> Array:
+        """Cost of each prediction: ``[..., L] x [..., L] -> [...]``, over the known labels."""
+        y_true, known = known_labels(y_true, where)
+        y_pred = jnp.asarray(y_pred, float)
+        chex.assert_equal_shape_suffix([y_true, y_pred], 1)
+        y_true, y_pred, known = jnp.broadcast_arrays(y_true, y_pred, known)
+        return self._paired(y_true, y_pred * known, known)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the cost in plain values, which JSON and TOML can hold and ``get`` reads."""
+        return {"name": self.name} | {k: np.asarray(v).tolist() for k, v in vars(self).items()}
+
+    def __eq__(self, other: object) -> bool:
+        mine, structure = jax.tree.flatten(self)
+        theirs, other_structure = jax.tree.flatten(other)
+        same_kind = type(self) is type(other) and bool(structure == other_structure)  # type: ignore[operator]
+        return same_kind and all(map(np.array_equal, mine, theirs))
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @abc.abstractmethod
+    def _paired(self, y_true: Array, y_pred: Array, known: Array) -> Array:
+        """Costs of float labels of one shape, which are 0 where unknown."""
+
+    @abc.abstractmethod
+    def _matrix(self, y_true: Array, y_pred: Array, known: Array | None) -> Array:
+        """Costs of all pairs of float labels; ``known`` is None if all are."""
+
+
+class CountCost(Cost):
+    """A cost that depends only on the sizes of both sets and of their overlap."""
+
+    @abc.abstractmethod
+    def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
+        """The cost, given the number of true positives and the sizes, which broadcast."""
+
+    def _paired(self, y_true: Array, y_pred: Array, known: Array) -> Array:
+        hits = (y_true * y_pred).sum(-1)
+        return self.from_counts(hits, y_true.sum(-1), y_pred.sum(-1), known.sum(-1))
+
+    def _matrix(self, y_true: Array, y_pred: Array, known: Array | None) -> Array:
+        # Products of zeros and ones are exact at any matmul precision.
+        hits, n_true = y_true @ y_pred.T, y_true.sum(1, keepdims=True)
+        if known is None:
+            return self.from_counts(hits, n_true, y_pred.sum(1)[None], y_true.shape[1])
+        return self.from_counts(hits, n_true, known @ y_pred.T, known.sum(1, keepdims=True))
+
+
+@_pytree
+class Hamming(CountCost):
+    """The share of labels that are wrong."""
+
+    name = "hamming"
+    has_exact_decoder = True
+
+    def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
+        """Errors over labels."""
+        return ratio(n_true + n_pred - 2 * hits, n_labels)
+
+
+@_pytree
+class FBeta(CountCost):
+    """One minus the F-beta score of a row. ``beta`` above 1 favours recall."""
+
+    beta: Any = 1.0
+    name = "fbeta"
+    has_exact_decoder = True
+
+    def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
+        """Weighted errors over weighted sizes."""
+        weight = self.beta**2
+        return ratio(weight * (n_true - hits) + (n_pred - hits), weight * n_true + n_pred)
+
+
+@_pytree
+class Jaccard(CountCost):
+    """One minus intersection over union, which the FaCLE paper calls accuracy loss."""
+
+    name = "jaccard"
+
+    def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
+        """Errors over the union."""
+        return ratio(n_true + n_pred - 2 * hits, n_true + n_pred - hits)
+
+
+@_pytree
+class Rank(CountCost):
+    """The share of (positive, negative) label pairs in the wrong order, a tie counting half."""
+
+    name = "rank"
+    has_exact_decoder = True
+
+    def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
+        """The mean of the miss rate and the false-alarm rate."""
+        n_false = n_labels - n_true
+        return ratio((n_true - hits) * n_false + (n_pred - hits) * n_true, 2 * n_true * n_false)
+
+
+@_pytree
+class Subset(CountCost):
+    """0 if every label is right, and otherwise 1."""
+
+    name = "subset"
+
+    def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
+        """Whether there is any error."""
+        return jnp.minimum(n_true + n_pred - 2 * hits, 1)
+
+
+@_pytree
+class Prices(Cost):
+    """The sum of a price for each wrong label.
+
+    Attributes:
+        false_positive: Price of predicting an absent label: one number, or one a label.
+        false_negative: Price of missing a present label: one number, or one a label.
+
+    Example:
+        >>> float(Prices(1.0, [5.0, 9.0])(jnp.array([0, 1]), jnp.array([1, 0])))
+        10.0
+    """
+
+    false_positive: Any
+    false_negative: Any
+    name = "prices"
+    has_exact_decoder = True
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            if isinstance(value, list | tuple) or hasattr(value, "to_numpy"):
+                object.__setattr__(self, key, np.asarray(value, np.float32))
+
+    def per_label(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """Both prices, broadcast to labels of the given shape."""
+        for key, value in vars(self).items():
+            if np.shape(value) not in ((), shape[-1:]):
+                raise ValueError(
+                    f"{key} must be one price or {shape[-1]}, one a label, "
+                    f"but it has shape {np.shape(value)}."
+                )
+        false_positive = jnp.broadcast_to(self.false_positive, shape)
+        return false_positive, jnp.broadcast_to(self.false_negative, shape)
+
+    def _paired(self, y_true: Array, y_pred: Array, known: Array) -> Array:
+        alarm, miss = self.per_label(y_true.shape)
+        return (alarm * (1 - y_true) * y_pred + miss * y_true * (1 - y_pred)).sum(-1)
+
+    def _matrix(self, y_true: Array, y_pred: Array, known: Array | None) -> Array:
+        alarm, miss = self.per_label(y_true.shape)
+        absent = (1 if known is None else known) - y_true
+        at_stake = jnp.concatenate([alarm * absent, miss * y_true], 1)
+        return exact_matmul(at_stake, jnp.concatenate([y_pred, 1 - y_pred], 1).T)
+
+
+@_pytree
+class Custom(Cost):
+    """A user's function. It sees float vectors, with unknown labels switched off in both."""
+
+    function: Callable[[Array, Array], ArrayLike]
+    name = "custom"
+    has_matmul_form = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """Refuse: a function is not plain values."""
+        raise ValueError("A cost given as a function cannot be written as plain values.")
+
+    def _one(self, y_true: Array, y_pred: Array) -> Array:
+        value = jnp.asarray(self.function(y_true, y_pred), float)
+        if value.shape != ():
+            raise ValueError(
+                "A cost function takes one true and one predicted label vector and returns one "
+                f"number, but this one returned shape {value.shape}."
+            )
+        return value
+
+    def _paired(self, y_true: Array, y_pred: Array, known: Array) -> Array:
+        return jnp.vectorize(self._one, signature="(l),(l)->()")(y_true, y_pred)
+
+    def _matrix(self, y_true: Array, y_pred: Array, known: Array | None) -> Array:
+        def row(truth: Array, mask: Array | None) -> Array:
+            visible = y_pred if mask is None else y_pred * mask[None]
+            return jax.vmap(self._one, (None, 0))(truth, visible)
+
+        size = rows_per_block(y_pred.size)
+        return map_blocks(lambda block: jax.vmap(row)(*block), (y_true, known), size)
+
+
+hamming = Hamming()
+"""The share of labels that are wrong."""
+f1 = FBeta(1.0)
+"""One minus the F1 score of a row."""
+jaccard = Jaccard()
+"""One minus intersection over union."""
+rank = Rank()
+"""The share of (positive, negative) label pairs in the wrong order, a tie counting half."""
+subset = Subset()
+"""0 if every label is right, and otherwise 1."""
+
+CostLike: TypeAlias = Cost | str | Mapping[str, Any] | Callable[[Array, Array], ArrayLike]
+
+_KINDS: dict[str, type[Cost]] = {k.name: k for k in (Hamming, FBeta, Jaccard, Rank, Subset, Prices)}
+
+
+def get(cost: CostLike) -> Cost:
+    """Make a ``Cost`` of a name, a description from ``to_dict``, or a JAX function.
+
+    Args:
+        cost: ``"hamming"``, ``"f1"``, ``"jaccard"``, ``"rank"``, ``"subset"``; ``"f2"``,
+            ``"f0.5"`` and the like; a mapping such as ``{"name": "fbeta", "beta": 2}``; or a
+            function of one true and one predicted label vector.
+
+    Example:
+        >>> get("f2")
+        FBeta(beta=2.0)
+    """
+    if isinstance(cost, Cost):
+        return cost
+    if callable(cost) and not isinstance(cost, type):
+        is_pytree = isinstance(cost, jax.tree_util.Partial)
+        return Custom(cost if is_pytree else jax.tree_util.Partial(cost))
+    numbers = dict(cost) if isinstance(cost, Mapping) else {"name": cost}
+    name = str(numbers.pop("name", None)).strip().lower()
+    if name == "accuracy":
+        raise ValueError(
+            "The cost 'accuracy' is ambiguous: use 'jaccard' for the papers' accuracy loss, or "
+            "'subset' for one minus scikit-learn's accuracy."
+        )
+    if re.fullmatch(r"f\d+(\.\d+)?", name) and not numbers:
+        return FBeta(float(name[1:]))
+    if name not in _KINDS:
+        raise ValueError(
+            f"Unknown cost {cost!r}. Use 'hamming', 'f1', 'jaccard', 'rank', 'subset', 'f2' or "
+            "another F-beta, Prices(...), or a JAX function of two label vectors."
+        )
+    try:
+        return _KINDS[name](**numbers)
+    except TypeError as error:
+        raise ValueError(f"The cost {name!r} has the wrong settings: {error}") from None
+
+
+def cost_matrix(
+    cost: CostLike, y_true: ArrayLike, y_pred: ArrayLike, *, where: ArrayLike | None = None
+) -> Array:
+    """Cost of every prediction under every truth: ``[n, L] x [m, L] -> [n, m]``.
+
+    A built-in cost takes one matmul. A function is mapped over the pairs in blocks.
+
+    Args:
+        cost: A cost, its name or a function.
+        y_true: True labels.
+        y_pred: Predicted labels.
+        where: Which true labels are known, shape ``[n, L]``.
+
+    Example:
+        >>> sets = jnp.array([[1, 0], [1, 1]])
+        >>> cost_matrix("jaccard", sets, sets).tolist()
+        [[0.0, 0.5], [0.5, 0.0]]
+    """
+    y_true, y_pred = jnp.asarray(y_true), jnp.asarray(y_pred)
+    chex.assert_rank([y_true, y_pred], 2)
+    chex.assert_equal_shape_suffix([y_true, y_pred], 1)
+    return _cost_matrix(get(cost), y_true, y_pred, where)
+
+
+@jax.jit
+def _cost_matrix(cost: Cost, y_true: Array, y_pred: Array, where: ArrayLike | None) -> Array:
+    values, known = known_labels(y_true, where)
+    y_pred = y_pred.astype(float)
+    if where is None and not jnp.issubdtype(y_true.dtype, jnp.floating):
+        return cost._matrix(values, y_pred, None)
+    # A mask takes a second matmul, which most inputs do not need.
+    return jax.lax.cond(
+        known.all(),
+        lambda: cost._matrix(values, y_pred, None),
+        lambda: cost._matrix(values, y_pred, known),
+    )

@@ -1,0 +1,32 @@
+"""The first stage of TSLE's encoders."""
+
+import flax.linen as nn
+from jax import Array
+
+from mlemb.functional.pooling import factorization_layer
+from mlemb.functional.sparse import Features
+from mlemb.networks.mlp import add_bias, scaled_normal
+
+
+class FactorizationLayer(nn.Module):
+    """A bias, a linear term and pooled pairwise interactions (Chen et al., 2019, equation 7).
+
+    Attributes:
+        n_factors: The output width, t.
+        binary: A promise that the input is all 0 or 1, which saves a matmul.
+        factor_init: Initialiser of the factors. The pooled term grows with the number of
+            inputs, so the default shrinks with it.
+    """
+
+    n_factors: int
+    binary: bool = False
+    factor_init: nn.initializers.Initializer = scaled_normal(0.5)
+
+    @nn.compact
+    def __call__(self, x: Features) -> Array:
+        """Map dense or sparse rows ``[..., p]`` to ``[..., n_factors]``."""
+        shape = (x.shape[-1], self.n_factors)
+        factors = self.param("factors", self.factor_init, shape)
+        linear = self.param("linear", scaled_normal(), shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.n_factors,))
+        return add_bias(factorization_layer(x, factors, linear, binary=self.binary), bias)

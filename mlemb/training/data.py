@@ -1,0 +1,88 @@
+"""Training rows as one pytree."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+from flax import struct
+
+from mlemb.functional.sparse import Features, SparseRows
+
+
+class TrainingData(struct.PyTreeNode):
+    """Everything that a method knows about its rows. Every leaf has one entry a row.
+
+    Attributes:
+        features: Dense or sparse rows, shape ``[n, p]``.
+        labels: Bool labels, false where unknown, shape ``[n, L]``.
+        known: Which labels are known, shape ``[n, L]``, or None if all are.
+        weights: Row weights, shape ``[n]``. Padding is a row of weight 0.
+        extras: What a method's ``prepare`` adds, such as the labels of each row's neighbours.
+
+    Example:
+        >>> data = TrainingData.create(np.eye(2), [[1, 0], [np.nan, 1]])
+        >>> data.known.tolist(), data.padded(3).weights.tolist()
+        ([[True, True], [False, True]], [1.0, 1.0, 0.0])
+    """
+
+    features: Features
+    labels: Any
+    known: Any
+    weights: Any
+    extras: Any = None
+
+    @classmethod
+    def create(cls, X: Any, Y: Any, sample_weight: Any = None) -> Self:
+        """Gather arrays on the host. ``X`` may be SciPy sparse; NaN in ``Y`` means unknown."""
+        features, labels = as_features(X), np.asarray(Y)
+        weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)
+        if labels.ndim != 2 or not features.shape[:-1] == weights.shape == labels.shape[:1]:
+            raise ValueError(
+                "X, Y and the weights need shapes [n, p], [n, L] and [n], but they have "
+                f"{features.shape}, {labels.shape} and {weights.shape}."
+            )
+        known = ~np.isnan(labels)
+        if np.any(known & (labels != 0) & (labels != 1)):
+            raise ValueError("Labels must be 0, 1 or NaN for unknown.")
+        return cls(features, labels == 1, None if known.all() else known, weights.astype("float32"))
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows, padding included."""
+        return int(self.weights.shape[-1])
+
+    @property
+    def n_labels(self) -> int:
+        """The number of labels."""
+        return int(self.labels.shape[-1])
+
+    def take(self, rows: Any) -> Self:
+        """Select rows by number, slice or mask."""
+        return jax.tree.map(lambda leaf: leaf[rows], self)
+
+    def padded(self, n_rows: int) -> Self:
+        """Append rows of weight 0 on the host, up to ``n_rows``. They change no fit."""
+        return pad_rows(self, n_rows)
+
+
+def as_features(X: Any) -> Features:
+    """Convert a SciPy sparse matrix to ``SparseRows``, and other arrays to float32."""
+    if isinstance(X, SparseRows):
+        return X
+    return SparseRows.from_scipy(X) if hasattr(X, "tocsr") else np.asarray(X, np.float32)
+
+
+def pad_rows(rows: Any, n_rows: int) -> Any:
+    """Append zeros to the first axis of every leaf, on the host."""
+
+    def pad(leaf: Any) -> np.ndarray:
+        extra = [(0, n_rows - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
+        return np.pad(leaf, extra) if len(leaf) != n_rows else np.asarray(leaf)
+
+    return jax.tree.map(pad, rows)
+
+
+def bucket(n: int) -> int:
+    """Round up by less than an eighth, so that inputs of similar size share a compiled program."""
+    step = max(16, 2 ** (int(n).bit_length() - 4))
+    return -(-n // step) * step
