@@ -13,19 +13,19 @@ from mlemb.data import arff_syntax, mulan
 from mlemb.data.arff_syntax import Attribute
 from mlemb.data.dataset import Dataset, as_labels, zero_labels
 from mlemb.data.errors import DataError, check_cells, show, show_some
-from mlemb.data.selection import TRUTH, Labels, fold, locate, select
+from mlemb.data.options import Options
+from mlemb.data.selection import TRUTH, Labels, fold, select
 
 _ASK = "name them with labels=, as in 'first:6', 'last:6' or the path of a Mulan XML file"
 
 
-def read_arff(text: str, path: Path, labels: Labels | None, known: list[str] | None) -> Dataset:
-    """Reads a Mulan or MEKA file; ``known`` are the label names of its training file, if any."""
+def read_arff(text: str, path: Path, options: Options) -> Dataset:
+    """Reads a Mulan or MEKA file. ``path`` is where to look for Mulan's XML."""
     relation, attributes, codes = arff_syntax.parse(text)
     names = [attribute.name for attribute in attributes]
-    if labels is None and known is not None:
-        chosen = [column for column in locate(known, names) if column is not None]
-    else:
-        chosen = _label_columns(relation, names, path, labels)
+    chosen = options.training_labels_in(names)
+    if chosen is None:
+        chosen = _label_columns(relation, names, path, options.labels)
     rest = sorted(set(range(len(names))) - set(chosen))
     Y = _labels(codes[:, chosen], [attributes[i] for i in chosen])
     X, feature_names = _features(codes[:, rest], [attributes[i] for i in rest])
@@ -136,7 +136,7 @@ def _one_hot(values: np.ndarray, codes: list[int]) -> sparse.csc_matrix:
     """One column for each of the ascending ``codes``; a missing value is NaN in all of them."""
     hits = np.flatnonzero(np.isin(values, codes))
     missing = np.flatnonzero(np.isnan(values))
-    check_cells(16 * len(missing), len(codes), "features")
+    check_cells(len(missing), len(codes), "features")
     rows = np.r_[hits, np.repeat(missing, len(codes))]
     columns = np.r_[np.searchsorted(codes, values[hits]), np.tile(range(len(codes)), len(missing))]
     entries = np.where(np.isnan(values[rows]), np.nan, 1.0)

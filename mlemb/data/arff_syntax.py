@@ -126,13 +126,7 @@ class _Recoder:
             if re.fullmatch(r"0|-?[1-9][0-9]{0,4}", value)
         } | {np.inf: 0}
         self.keys, self.codes = np.array(sorted(table.items())).T
-        self.applies = all(
-            attribute.kind != "string"
-            and not any(
-                re.fullmatch(r"[-+0.].+|.*[0-9.][.eE].*", v) for v in attribute.codes if v != "-1"
-            )
-            for attribute in attributes
-        )
+        self.applies = len(table) - 1 == sum(len(attribute.codes) for attribute in attributes)
 
     def __call__(self, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
         if not self.applies or np.isinf(values).any():

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
-from mlemb.data.errors import check_cells
+from mlemb.data.errors import DataError, check_cells
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -61,6 +62,28 @@ def as_labels(values: ArrayLike) -> np.ndarray:
     labels = zero_labels(*values.shape)
     labels[:] = values
     return labels
+
+
+def check_labels(Y: Any) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+    """Boolean matrices of the present and of the unknown entries of a user's label matrix."""
+    if not sparse.issparse(Y):
+        Y = np.asarray(Y)
+        if Y.dtype.kind not in "biuf" or Y.dtype == np.float16:
+            import pandas as pd
+
+            try:
+                Y = np.where(pd.isna(Y), np.nan, Y).astype(float)
+            except (TypeError, ValueError) as error:
+                raise DataError(f"labels must be 0, 1 or NaN: {error}") from error
+    if Y.ndim != 2:
+        raise DataError(f"labels must be a matrix of shape (rows, labels), not {Y.shape}")
+    Y = sparse.csr_matrix(Y)
+    is_unknown = np.isnan(Y.data)
+    if (wrong := Y.data[(Y.data != 0) & (Y.data != 1) & ~is_unknown]).size:
+        raise DataError(f"labels must be 0, 1 or NaN, not {wrong[0]}")
+    unknown = sparse.csr_matrix((is_unknown, Y.indices, Y.indptr), Y.shape, copy=True)
+    unknown.eliminate_zeros()
+    return Y == 1, unknown
 
 
 def numbered(prefix: str, count: int, start: int = 0) -> list[str]:

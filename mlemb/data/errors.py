@@ -1,7 +1,9 @@
 """The one error of this layer, and the limits beyond which a file is refused."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 MAX_BYTES = 4 * 2**30
 MAX_COLUMNS = 5_000_000
@@ -63,3 +65,21 @@ def one_line(error: BaseException) -> str:
     """Another library's error as part of one of our messages."""
     words = " ".join(str(error).split())[:200]
     return "".join(filter(str.isprintable, words)) or type(error).__name__
+
+
+@contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    """Runs another library's parser, which on a damaged file may raise any type of error."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They concern styles and other parts that we skip.
+            yield
+    except DataError:
+        raise
+    except Exception as error:
+        raise DataError(f"not a readable {kind} file: {one_line(error)}") from error
+
+
+def warn(message: str) -> None:
+    """Tells the user of something that was read, but perhaps not as they meant."""
+    warnings.warn(message, stacklevel=2)

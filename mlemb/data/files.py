@@ -5,10 +5,11 @@ import codecs
 import gzip
 import io
 import lzma
+import zipfile
 import zlib
 from pathlib import Path
 
-from mlemb.data.errors import DataError, check_expansion, one_line, show
+from mlemb.data.errors import DataError, check_expansion, one_line, parsing, show
 
 _CHUNK = 2**22
 _COMPRESSED = (".gz", ".bz2", ".xz")
@@ -52,6 +53,17 @@ def _decompressed(file: io.BufferedReader) -> io.BufferedIOBase:
     if start.startswith(b"\xfd7zXZ\x00"):
         return lzma.LZMAFile(file)
     return file
+
+
+def zip_members(content: bytes) -> list[str]:
+    """The names in a zip archive, once its expanded size is known to be within the limits."""
+    with parsing("zip"), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = archive.infolist()
+    # zipfile stops at a member's declared size, but only deflate is expanded in bounded steps.
+    if any(member.compress_type > zipfile.ZIP_DEFLATED for member in members):
+        raise DataError("the archive uses a compression other than deflate; unpack it first")
+    check_expansion(sum(member.file_size for member in members), len(content))
+    return [member.filename for member in members]
 
 
 def decode(content: bytes, encoding: str | None = None) -> str:

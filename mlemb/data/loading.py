@@ -1,39 +1,193 @@
-"""``load``."""
+"""``load``: from a name, a path or a DataFrame to the reader that its content calls for."""
 
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
-from mlemb.data import catalogue, files
+from mlemb.data import arrays, catalogue, files, spreadsheets
+from mlemb.data.alignment import align_features, align_labels
 from mlemb.data.arff import read_arff
-from mlemb.data.dataset import Dataset
+from mlemb.data.arff_syntax import is_arff
+from mlemb.data.dataset import Dataset, zero_labels
+from mlemb.data.delimited import read_delimited
 from mlemb.data.digits import make_digits
-from mlemb.data.errors import DataError
+from mlemb.data.errors import DataError, show, suggest
+from mlemb.data.libsvm import is_libsvm, read_libsvm
+from mlemb.data.options import Options
 from mlemb.data.selection import Labels
 
-CATALOGUE = tuple(sorted([*catalogue.CHECKSUMS, "digits"]))
+CATALOGUE: tuple[str, ...] = tuple(sorted([*catalogue.CHECKSUMS, "digits"]))
+"""The names that ``load`` knows."""
+
+_PARTS = ("train", "test")
 
 
-def load(source: Any, *, part: str | None = None, labels: Labels | None = None) -> Dataset:
-    """Loads a catalogue set by name, or an ARFF file."""
-    if source == "digits":
-        return replace(make_digits(), name="digits")
-    if source not in CATALOGUE:
-        path = Path(source)
-        data = read_arff(files.decode(files.read_bytes(path)), path, labels, None)
-        return replace(data, name=files.stem(path))
-    *arffs, xml = catalogue.CHECKSUMS[source]
-    if part:
-        if len(arffs) == 1:
-            raise DataError(f"{source} has no published split")
-        arffs = [arffs[("train", "test").index(part)]]
-    sets = [load(catalogue.find(source, f), labels=catalogue.find(source, xml)) for f in arffs]
-    if len(sets) == 1:
-        return replace(sets[0], name=source)
-    Xs = [data.X for data in sets]
-    X = sparse.vstack(Xs, "csr") if sparse.issparse(Xs[0]) else np.vstack(Xs)
-    Y = np.vstack([data.Y for data in sets])
-    return replace(sets[0], X=X, Y=Y, name=source, n_train=len(sets[0].Y))
+def load(
+    source: Any,
+    *,
+    part: Literal["train", "test"] | None = None,
+    labels: Labels | None = None,
+    like: Dataset | Mapping[str, Any] | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: int | None = None,
+    sheet: str | None = None,
+    tag_separator: str | None = None,
+    text_columns: str | Sequence[str] = (),
+    index_base: int | None = None,
+) -> Dataset:
+    """Loads a multi-label data set. A file's format and compression are told from its content.
+
+    The options after ``like`` are needed only where a file is ambiguous, and the error says which.
+
+    Args:
+        source: A name in ``CATALOGUE``, a pandas DataFrame, or the path of an ARFF, LIBSVM,
+            Extreme Classification, MATLAB, npz, CSV, Excel or Parquet file.
+        part: One file of a catalogue set that is published as two. By default both, train first.
+        labels: The label columns of a table or an ARFF file: a list of names, ``"a,b,c"``,
+            a pattern (``"tag_*"``, ``"re:^tag_"`` or a compiled one), ``"first:6"`` or ``6``,
+            ``"last:6"`` or ``-6``, one column of tags, or a Mulan XML file. ``[]`` or ``""``
+            reads no labels.
+        like: The training data, or its ``layout``. The result then has the same labels, feature
+            order, column types, width and index base. Labels that the file lacks are unknown.
+        separator: The character between the fields of a CSV file.
+        decimal: The decimal mark of a table, ``"."`` or ``","``.
+        encoding: The encoding of a text file.
+        header: The line of a table's column names, counted from 1, or 0 if there are none.
+        sheet: The name of an Excel sheet.
+        tag_separator: What separates the tags in a cell.
+        text_columns: Columns of a CSV or Excel file to keep as text, in the forms of ``labels``.
+        index_base: The first feature index of a LIBSVM file, 0 or 1.
+
+    Raises:
+        DataError: If the data cannot be found, are damaged or ambiguous, or exceed a limit.
+
+    Example:
+        >>> load("digits")
+        <Dataset 'digits': 877 rows, 64 features, 10 labels>
+    """
+    if isinstance(labels, Iterable) and not isinstance(labels, str):
+        labels = list(labels)
+    options = Options(
+        labels=labels,
+        like=_layout_of(like),
+        separator="\t" if separator in ("tab", r"\t") else separator,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        sheet=sheet,
+        tag_separator=tag_separator,
+        text_columns=text_columns,
+        index_base=index_base,
+    )
+    if isinstance(source, str) and source.lower() in CATALOGUE and not os.path.isfile(source):  # noqa: PTH113
+        return _finish(_load_named(source.lower(), part, options), source.lower(), options)
+    if part is not None:
+        raise DataError("part= applies only to catalogue sets that are published as two files")
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        return _finish(_load_file(path, options), files.stem(path), options)
+    import pandas as pd
+
+    from mlemb.data.tables import read_frame
+
+    if not isinstance(source, pd.DataFrame):
+        raise DataError(f"expected a name, a path or a DataFrame, not {type(source).__name__}")
+    return _finish(read_frame(source, options), "table", options)
+
+
+def _layout_of(like: Dataset | Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if isinstance(like, Dataset):
+        return like.layout or _with_layout(like).layout
+    if like is not None and not isinstance(like, Mapping):
+        raise DataError(f"like= takes a Dataset or its layout, not {type(like).__name__}")
+    return like or {}
+
+
+def _load_named(name: str, part: str | None, options: Options) -> Dataset:
+    if options.labels is not None and not options.skips_labels:
+        raise DataError(f"labels= does not apply to {name}, whose labels are known")
+    if part not in (None, *_PARTS):
+        raise DataError(f"part= must be 'train' or 'test', not {part!r}")
+    arffs = [file for file in catalogue.CHECKSUMS.get(name, ()) if file.endswith(".arff")]
+    if part and len(arffs) < 2:
+        raise DataError(f"{name} is not published as a training and a test file; leave out part=")
+    if name == "digits":
+        return make_digits()
+    paths = [
+        catalogue.find(name, file) for file in ([arffs[_PARTS.index(part)]] if part else arffs)
+    ]
+    xml = catalogue.find(name, list(catalogue.CHECKSUMS[name])[-1])
+    train, *rest = (_load_file(path, Options(labels=xml)) for path in paths)
+    if not rest:
+        return train
+    test = align_features(rest[0], _layout_of(train))
+    X = (
+        sparse.vstack([train.X, test.X], "csr")
+        if sparse.issparse(train.X)
+        else np.r_[train.X, test.X]
+    )
+    return replace(train, X=X, Y=np.r_[train.Y, test.Y], n_train=len(train.Y))
+
+
+def _load_file(path: Path, options: Options) -> Dataset:
+    if not os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises.
+        known = suggest(path.name, CATALOGUE) or f" (known: {', '.join(CATALOGUE)})"
+        hint = "" if path.suffix else f", nor a data set of that name{known}"
+        raise DataError(f"there is no file {str(path)!r}{hint}")
+    try:
+        return _read(files.read_bytes(path), path, options)
+    except DataError as error:
+        raise DataError(f"{show(path.name)[1:-1]}: {error}") from error.__cause__
+
+
+def _read(content: bytes, path: Path, options: Options) -> Dataset:
+    if content.startswith(b"MATLAB") and content[126:128] in (b"IM", b"MI"):
+        return arrays.read_mat(content, options)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError("old (.xls) and encrypted workbooks are not supported; save it as .xlsx")
+    if content.startswith(b"PK\x03\x04"):
+        members = files.zip_members(content)
+        if any(member.endswith(".npy") for member in members):
+            return arrays.read_npz(content, options)
+        if "[Content_Types].xml" not in members:
+            raise DataError("this zip archive is neither an .xlsx nor an .npz file; unpack it")
+        return _tables().read_grid(spreadsheets.read_excel(content, options), options)
+    if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
+        return _tables().read_frame(spreadsheets.read_parquet(content), options)
+    text = files.decode(content, options.encoding)
+    del content
+    if is_arff(text):
+        return read_arff(text, path, options)
+    if options.separator is None and is_libsvm(text):
+        return read_libsvm(text, options)
+    grid, separator = read_delimited(text, options)
+    return _tables().read_grid(grid, options, separator)
+
+
+def _tables() -> Any:
+    """The module for tables, imported late because it imports pandas."""
+    from mlemb.data import tables
+
+    return tables
+
+
+def _finish(data: Dataset, name: str, options: Options) -> Dataset:
+    if options.skips_labels:
+        data = replace(data, Y=zero_labels(len(data.Y), 0), label_names=[])
+    elif "label_names" in options.like:
+        data = align_labels(data, list(options.like["label_names"]))
+    return _with_layout(replace(align_features(data, options.like), name=name))
+
+
+def _with_layout(data: Dataset) -> Dataset:
+    layout = data.layout | {"label_names": data.label_names, "n_features": data.X.shape[1]}
+    if not layout.get("unnamed_features"):
+        layout["feature_names"] = data.feature_names
+    return replace(data, layout=layout)

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from numbers import Integral
@@ -19,12 +20,7 @@ TRUTH = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 
 def fold(name: str) -> str:
     """A name without the differences of case and spacing that people do not mean."""
-    return " ".join(name.split()).casefold()
-
-
-def wants_none(labels: Labels | None) -> bool:
-    """Whether the caller asked for no labels at all."""
-    return isinstance(labels, str | list | tuple) and len(labels) == 0
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
 def select(labels: Labels, names: Sequence[str]) -> list[int]:

@@ -1,0 +1,61 @@
+"""Lining a test file up with its training file."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlemb.data.dataset import Dataset, as_labels, zero_labels
+from mlemb.data.errors import DataError, check_cells, show_some, warn
+from mlemb.data.selection import locate
+
+
+def align_labels(data: Dataset, wanted: list[str]) -> Dataset:
+    """Gives ``data`` exactly the ``wanted`` labels, in that order."""
+    rows, found = data.Y.shape
+    if data.layout.get("unnamed_labels") and found == len(wanted):
+        return replace(data, label_names=wanted)
+    positions = locate(wanted, data.label_names)
+    here = [i for i, position in enumerate(positions) if position is not None]
+    there = [position for position in positions if position is not None]
+    # A file that lists each row's labels denies all others; a missing column says nothing.
+    is_listed = data.layout.get("listed_labels", False)
+    if found and not here and not is_listed:
+        raise DataError(f"none of the training labels ({show_some(wanted)}) is among its labels")
+    if extra := sorted(set(data.label_names) - {data.label_names[i] for i in there}):
+        warn(f"labels that the training data lack are left out: {show_some(extra)}")
+    if found and not is_listed and len(here) < len(wanted):
+        absent = [name for name, at in zip(wanted, positions, strict=True) if at is None]
+        warn(f"labels that have no column are unknown: {show_some(absent)}")
+    if is_listed and data.Y.dtype.kind != "f":
+        Y = zero_labels(rows, len(wanted))
+    else:
+        check_cells(rows, len(wanted), "labels")
+        Y = np.full((rows, len(wanted)), np.nan)
+        if is_listed:
+            Y[~np.isnan(data.Y).any(axis=1)] = 0
+    Y[:, here] = data.Y[:, there]
+    return replace(data, Y=as_labels(Y), label_names=wanted)
+
+
+def align_features(data: Dataset, like: Mapping[str, Any]) -> Dataset:
+    """Puts the features in their training order, by name where both files have names."""
+    names, wanted = data.feature_names, like.get("feature_names")
+    is_table = hasattr(data.X, "columns")
+    if wanted is None or data.layout.get("unnamed_features"):
+        if (width := like.get("n_features", len(names))) != len(names):
+            raise DataError(f"{len(names)} features, but the training data have {width}")
+        return data
+    found = {at: name for name, at in zip(wanted, locate(wanted, names), strict=True)}
+    order = [position for position in found if position is not None]
+    if is_table:
+        # Whether an absent column matters is for the model to say: it may be an identifier.
+        order += [position for position in range(len(names)) if position not in found]
+        names = [found.get(position, names[position]) for position in order]
+        return replace(data, X=data.X.iloc[:, order].set_axis(names, axis=1), feature_names=names)
+    if absent := sorted(set(wanted) - {found[position] for position in order}):
+        raise DataError(f"features of the training data are missing: {show_some(absent)}")
+    if extra := [name for position, name in enumerate(names) if position not in found]:
+        warn(f"features that the training data lack are left out: {show_some(extra)}")
+    return replace(data, X=data.X[:, order], feature_names=list(wanted))

@@ -1,0 +1,148 @@
+"""Files of named arrays: MATLAB's ``.mat`` and NumPy's ``.npz``."""
+
+import io
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mlemb.data.dataset import Dataset, as_labels, numbered
+from mlemb.data.errors import (
+    DataError,
+    check_cells,
+    check_columns,
+    check_expansion,
+    parsing,
+    show,
+    show_some,
+)
+from mlemb.data.options import Options
+
+_FEATURES = ("data", "x", "features")
+_LABELS = ("target", "targets", "y", "labels", "label")
+_MAT_HEADER_BYTES = 128
+_MAT_COMPRESSED = 15
+
+
+def read_npz(content: bytes, options: Options) -> Dataset:
+    """Reads an archive written by ``numpy.savez``. Pickled objects in it are refused."""
+    wanted = (*_FEATURES, *_LABELS, "feature_names", "label_names")
+    with parsing("npz"), np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        if {"format", "shape", "data"} <= set(archive):
+            raise DataError("the file is one SciPy sparse matrix, not features and labels")
+        arrays = {
+            key: np.asarray(archive[key]) if key.lower() in wanted else None for key in archive
+        }
+    return _from_arrays(arrays, options, rows_first=True)
+
+
+def read_mat(content: bytes, options: Options) -> Dataset:
+    """Reads a MATLAB file of version 5 to 7."""
+    from scipy.io import loadmat, whosmat
+
+    if content.startswith(b"MATLAB 7.3"):
+        raise DataError("MATLAB 7.3 files are not supported; save it again with save(..., '-v7')")
+    with parsing("MATLAB"):
+        _check_mat_expansion(content)
+        arrays: dict[str, Any] = {}
+        for key, shape, kind in whosmat(io.BytesIO(content)):
+            arrays[key] = None
+            if key.lower() in (*_FEATURES, *_LABELS):
+                if kind in ("cell", "struct", "object", "char", "function", "opaque"):
+                    raise DataError(f"{show(key)} is a {kind} array, not a matrix of numbers")
+                check_columns(max(shape), "rows or columns")
+                arrays[key] = loadmat(io.BytesIO(content), variable_names=[key])[key]
+                if sparse.issparse(arrays[key]):
+                    arrays[key].check_format()
+    return _from_arrays(arrays, options, rows_first=False)
+
+
+def _check_mat_expansion(content: bytes) -> None:
+    """Measures the compressed variables, which SciPy would expand without a limit."""
+    tag = struct.Struct("<II" if content[126:128] == b"IM" else ">II")
+    position, expanded = _MAT_HEADER_BYTES, 0
+    while position + tag.size <= len(content):
+        kind, size = tag.unpack_from(content, position)
+        position += tag.size
+        if kind == _MAT_COMPRESSED:
+            stream, end = zlib.decompressobj(), min(position + size, len(content))
+            for start in range(position, end, 2**12):
+                expanded += len(stream.decompress(content[start : min(start + 2**12, end)]))
+                check_expansion(expanded, start)
+        position += size
+
+
+def _from_arrays(arrays: Mapping[str, Any], options: Options, *, rows_first: bool) -> Dataset:
+    if options.labels is not None and not options.skips_labels:
+        raise DataError("labels= does not apply: the labels are the array 'target' or 'Y'")
+    X, Y = _pick(arrays, _FEATURES), _pick(arrays, _LABELS)
+    if X is None or (Y is None and options.labels is None and not options.like):
+        raise DataError(
+            f"expected arrays 'data' and 'target', or 'X' and 'Y', not {show_some(list(arrays))}"
+        )
+    if Y is None:
+        width = options.like.get("n_features")
+        X = X.T if X.shape[0] == width != X.shape[1] else X
+        Y = np.zeros((X.shape[0], 0))
+    elif not (rows_first and X.shape[0] == Y.shape[0]):
+        X, Y = _orient(X, Y)
+    check_columns(X.shape[1], "features")
+    check_cells(*Y.shape, "labels")
+    X = sparse.csr_matrix(X, dtype=float) if sparse.issparse(X) else np.ascontiguousarray(X, float)
+    features = _names(arrays, "feature_names", X.shape[1])
+    labels = _names(arrays, "label_names", Y.shape[1]) if Y.shape[1] else None
+    return Dataset(
+        X,
+        _binary(Y.toarray() if sparse.issparse(Y) else Y),
+        features or numbered("x", X.shape[1]),
+        labels or numbered("", Y.shape[1]),
+        layout={"unnamed_features": not features, "unnamed_labels": not labels},
+    )
+
+
+def _pick(arrays: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    keys = {key.lower(): key for key in arrays}
+    key = next((keys[name] for name in names if name in keys), None)
+    if key is None:
+        return None
+    array = arrays[key]
+    if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or 0 in array.shape:
+        raise DataError(
+            f"{show(key)} must be a matrix of numbers, not {array.dtype} of shape {array.shape}"
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _orient(X: Any, Y: Any) -> tuple[Any, Any]:
+    """Turns both so that rows come first. Rows are the longest axis that the two share."""
+    rows = max(set(X.shape) & set(Y.shape), default=None)
+    if rows is None:
+        raise DataError(f"features {X.shape} and labels {Y.shape} share no number of rows")
+    if Y.shape == (rows, rows) and rows > 1:
+        raise DataError(
+            f"the labels are {rows} x {rows}, so their rows cannot be told from their columns; "
+            "save them in an .npz file, where rows come first"
+        )
+    return (X if X.shape[0] == rows else X.T), (Y if Y.shape[0] == rows else Y.T)
+
+
+def _binary(Y: np.ndarray) -> np.ndarray:
+    values = np.unique(Y[~np.isnan(Y)]).tolist()
+    if not (set(values) <= {0, 1} or set(values) <= {-1, 1}):
+        raise DataError(
+            f"labels must be 0/1 or -1/+1, with NaN for unknown, but they hold {show_some(values)}"
+        )
+    return as_labels(np.maximum(Y, 0))
+
+
+def _names(arrays: Mapping[str, Any], key: str, count: int) -> list[str] | None:
+    names = arrays.get(key)
+    if names is None:
+        return None
+    if names.shape != (count,):
+        raise DataError(f"{key} has shape {names.shape}, but there are {count} columns")
+    with parsing("npz"):
+        return names.astype(str).tolist()

@@ -1,0 +1,162 @@
+"""Columns of text that hold numbers, in the ways that people write them."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlemb.data.errors import DataError, show, warn
+from mlemb.data.grid import Grid
+
+MISSING = frozenset(
+    ["", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"]
+) | {"\\n", "#div/0!", "#value!", "#num!", "#ref!"}
+
+_EXPONENT = r"(?:[eE][-+]?+[0-9]{1,3}+)?+"
+# A leading zero or a sixteenth digit marks an identifier, which a float would damage.
+_WHOLE = r"(?:0|[1-9][0-9]{0,14}+)"
+_PLAIN_COLUMN = re.compile(rf"(?:-?+{_WHOLE}(?:\.[0-9]++)?+{_EXPONENT}\n)*+")
+_UNIT = re.compile(r"^([-+(]?)[$€£¥₹]\s?|\s?[$€£¥₹%](?=\)?$)")
+_YES_NO = ({"true": 1.0, "false": 0.0}, {"yes": 1.0, "no": 0.0})
+
+
+def _grammar(decimal: str, group: str) -> re.Pattern[str]:
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{group} '’\xa0\u2009\u202f][0-9]{{3}}){{1,4}}|{_WHOLE})"
+    return re.compile(rf"[-+]?(?:{whole}(?:[{decimal}][0-9]*+)?|[{decimal}][0-9]++){_EXPONENT}")
+
+
+_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+def _read(cell: str, decimal: str) -> float | None:
+    """The number in a cell, given the decimal mark, or None if it holds none."""
+    text = _UNIT.sub(r"\1", cell.replace("−", "-"), count=1)
+    if text[:1] + text[-1:] == "()":  # Accountants' minus.
+        text = "-" + text[1:-1]
+    if not _GRAMMARS[decimal].fullmatch(text):
+        return float(text) if text.lower() in ("inf", "-inf", "infinity", "-infinity") else None
+    number = float(re.sub(rf"[^-+0-9eE{decimal}]", "", text).replace(",", "."))
+    return number / 100 if "%" in cell else number
+
+
+@dataclass
+class _Column:
+    """A column's numbers under each decimal mark that fits, and a cell where the mark matters."""
+
+    name: str
+    readings: dict[str, np.ndarray]
+    example: str = ""
+
+
+def convert(
+    grid: Grid,
+    positions: list[int],
+    *,
+    numeric: Collection[str],
+    decimal: str | None,
+    usual: dict[str, str],
+) -> tuple[dict[str, np.ndarray], str | None]:
+    """Reads as numbers those columns that hold nothing else.
+
+    Args:
+        grid: The table.
+        positions: The columns to try.
+        numeric: Names of the columns that must be numbers.
+        decimal: The decimal mark, or None to tell it from the table.
+        usual: For a lone mark in a value such as ``1.234``, the decimal mark to assume if nothing
+            in the table settles it.
+
+    Returns:
+        The numeric columns by name, and the decimal mark if any value showed or needed one.
+    """
+    marks = decimal or ".,"
+    tried = (_try_column(grid, i, marks, grid.names[i] in numeric) for i in positions)
+    columns = [column for column in tried if column]
+    decimal = decimal or _settle([column for column in columns if column.example], usual)
+    return {column.name: column.readings[decimal or "."] for column in columns}, decimal
+
+
+def _try_column(grid: Grid, position: int, marks: str, required: bool) -> _Column | None:
+    name, cells = grid.names[position], grid.cells[:, position].tolist()
+
+    def where(cell: str) -> str:
+        return f"{show(cell)} in line {grid.lines[cells.index(cell)]}, column {show(name)}"
+
+    joined = "\n".join(cells) + "\n"
+    if joined.count("\n") == len(cells) and _PLAIN_COLUMN.fullmatch(joined):
+        if "." not in joined:
+            whole = np.array(cells, float)
+            return _Column(
+                name,
+                dict.fromkeys(marks, whole if "e" in joined.lower() else whole.astype(np.int64)),
+            )
+        clear = (cell for cell in cells if "." in cell and _read(cell, ",") is None)
+        if "." in marks and (example := next(clear, None)):
+            return _Column(name, {".": np.array(cells, float)}, where(example))
+
+    distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in MISSING]
+    if not distinct and not required and any(cells):
+        return None
+    for truth in _YES_NO:
+        words = {cell.lower() for cell in distinct}
+        if words == set(truth) or (required and words <= set(truth)):
+            values = _spread({cell: truth[cell.lower()] for cell in distinct}, cells)
+            return _Column(name, dict.fromkeys(marks, values))
+    if not required and sum(
+        any(_read(c, m) is not None for m in marks) for c in distinct[:20]
+    ) == 0 < len(distinct):
+        return None
+
+    tables = {mark: {cell: _read(cell, mark) for cell in distinct} for mark in marks}
+    misfits = {m: [cell for cell in distinct if tables[m][cell] is None] for m in marks}
+    if fitting := [mark for mark in marks if not misfits[mark]]:
+        differing = (cell for cell in distinct if len({tables[m][cell] for m in marks}) > 1)
+        example = next((cell for m in marks for cell in misfits[m]), next(differing, None))
+        readings = {mark: _spread(tables[mark], cells) for mark in fitting}
+        return _Column(name, readings, where(example) if example else "")
+    words_only = [cell for cell in distinct if all(tables[m][cell] is None for m in marks)]
+    if not words_only:
+        raise _two_marks(where(misfits[","][0]), where(misfits["."][0]))
+    if required:
+        raise DataError(f"{where(words_only[0])} is not a number, unlike in the training data")
+    strays = {cell for cell in words_only if not cell.isdigit()}
+    if len(strays) == len(words_only) and 10 * sum(map(strays.__contains__, cells)) <= len(cells):
+        warn(
+            f"{where(words_only[0])} is not a number, so the whole column is read as text; "
+            "correct it, or name the column in text_columns="
+        )
+    return None
+
+
+def _spread(table: dict[str, float] | dict[str, float | None], cells: list[str]) -> np.ndarray:
+    return np.array([table.get(cell, np.nan) for cell in cells], float)
+
+
+def _settle(columns: list[_Column], usual: dict[str, str]) -> str | None:
+    """The table's decimal mark, from the columns in which it matters."""
+    proofs = {
+        mark: c.example for c in reversed(columns) for mark in c.readings if len(c.readings) == 1
+    }
+    if len(proofs) == 2:
+        raise _two_marks(proofs["."], proofs[","])
+    if proofs or not columns:
+        return next(iter(proofs), None)
+    assumed = set()
+    for column in columns:
+        # Taking a mark for the decimal one gives the smaller numbers.
+        point, comma = (np.nansum(np.abs(column.readings[mark])) for mark in ".,")
+        assumed.add(usual.get("." if point < comma else ","))
+        if None in assumed:
+            raise DataError(
+                f"{column.example} may have a decimal mark or grouped thousands; "
+                "choose with decimal='.' or decimal=','"
+            )
+    return assumed.pop()
+
+
+def _two_marks(point: str, comma: str) -> DataError:
+    return DataError(
+        f"{point} has a decimal point, but {comma} a decimal comma; correct one, choose with "
+        "decimal=, or name a column that holds no numbers in text_columns="
+    )

@@ -1,0 +1,97 @@
+"""Excel and Parquet files, whose readers are optional dependencies."""
+
+import datetime
+import importlib
+import io
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from mlemb.data.errors import DataError, check_cells, check_expansion, parsing, show, show_some
+from mlemb.data.grid import SAMPLE_ROWS, Grid, Row, expected_names, make_grid, tidy
+from mlemb.data.options import Options
+from mlemb.data.selection import fold, locate
+
+_MOST_EXCEL_ROWS = 2**20
+
+
+def _require(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise DataError(
+            f"reading this file needs the '{extra}' extra: pip install 'mlemb[{extra}]'"
+        ) from error
+
+
+def read_parquet(content: bytes) -> Any:
+    """The DataFrame in a Parquet file. A named index becomes a column."""
+    parquet = _require("pyarrow.parquet", "parquet")
+    with parsing("Parquet"), parquet.ParquetFile(io.BytesIO(content)) as file:
+        about = file.metadata
+        groups = [about.row_group(i) for i in range(about.num_row_groups)]
+        rows = sum(group.num_rows for group in groups)
+        check_cells(rows, about.num_columns, "columns")
+        # Run lengths let a few bytes stand for any number of cells.
+        size = max(sum(group.total_byte_size for group in groups), rows * about.num_columns)
+        check_expansion(size, len(content))
+        frame = file.read(use_threads=False).to_pandas(use_threads=False)
+        return frame.reset_index(drop=not any(frame.index.names))
+
+
+def read_excel(content: bytes, options: Options) -> Grid:
+    """The table on one sheet, as the text that a CSV file of it would hold."""
+    openpyxl = _require("openpyxl", "excel")
+    _require("defusedxml", "excel")  # With it, openpyxl refuses XML entities.
+    with parsing("Excel"):
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        with closing(book):
+            rows = list(
+                tidy(_rows(_choose_sheet(book, options, len(content)), options, len(content)))
+            )
+    width = max((len(cells) for _, cells in rows), default=0)
+    check_expansion(8 * width * len(rows), len(content))
+    return make_grid(((line, cells + [""] * (width - len(cells))) for line, cells in rows), options)
+
+
+def _choose_sheet(book: Any, options: Options, stored: int) -> Any:
+    titles = [sheet.title for sheet in book.worksheets]
+    if options.sheet is not None:
+        (position,) = locate([str(options.sheet)], titles)
+        if position is None:
+            raise DataError(f"there is no sheet {show(options.sheet)}, only {show_some(titles)}")
+        return book.worksheets[position]
+    expected = expected_names(options)
+    scores = {}
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible":
+            rows = [cells for _, cells in islice(tidy(_rows(sheet, options, stored)), SAMPLE_ROWS)]
+            is_table = sum(sum(map(bool, cells)) > 1 for cells in rows) > 1
+            is_named = any(expected.intersection(map(fold, cells)) for cells in rows[:10])
+            scores[sheet] = (is_table, is_named, len(rows) > 1)
+    best = [sheet for sheet, score in scores.items() if score == max(scores.values())]
+    if len(best) != 1:
+        raise DataError(f"the workbook has the sheets {show_some(titles)}; choose with sheet=")
+    return best[0]
+
+
+def _rows(sheet: Any, options: Options, stored: int) -> Iterator[Row]:
+    sheet.reset_dimensions()  # The stated size may be wrong, or vast.
+    cells = 0
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells += len(values)
+        check_expansion(8 * cells, stored)
+        if line > _MOST_EXCEL_ROWS:
+            raise DataError(f"the sheet has more than Excel's {_MOST_EXCEL_ROWS:,} rows")
+        yield line, ["" if value is None else _text(value, options.decimal) for value in values]
+
+
+def _text(value: Any, decimal: str | None) -> str:
+    if isinstance(value, float):
+        text = repr(value).removesuffix(".0").replace(".", decimal or ".")
+        # A fourth decimal keeps 1.234 from being taken for a number with grouped thousands.
+        return text + "0" if text[-4:-3] in (".", ",") and "e" not in text else text
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return str(value)
