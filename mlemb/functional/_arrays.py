@@ -63,3 +63,13 @@ def split_blocks(rows: Any, block_size: int) -> Any:
 def rows_per_block(elements_per_row: int) -> int:
     """How many rows fit in one block."""
     return max(1, BLOCK_ELEMENTS // max(1, elements_per_row))
+
+
+def sum_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> Any:
+    """Add up a function of blocks of rows. It must give 0 for the all-zero rows that pad them."""
+    if len(jax.tree.leaves(rows)[0]) <= block_size:
+        return function(rows)
+    blocks = split_blocks(rows, block_size)
+    shapes = jax.eval_shape(function, jax.tree.map(lambda a: a[0], blocks))
+    zero = jax.tree.map(jnp.zeros_like, shapes)
+    return jax.lax.scan(lambda t, b: (jax.tree.map(jnp.add, t, function(b)), None), zero, blocks)[0]

@@ -13,20 +13,18 @@ class FactorizationLayer(nn.Module):
 
     Attributes:
         n_factors: The output width, t.
-        binary: A promise that the input is all 0 or 1, which saves a matmul.
         factor_init: Initialiser of the factors. The pooled term grows with the number of
             inputs, so the default shrinks with it.
     """
 
     n_factors: int
-    binary: bool = False
     factor_init: nn.initializers.Initializer = scaled_normal(0.5)
 
     @nn.compact
-    def __call__(self, x: Features) -> Array:
-        """Map dense or sparse rows ``[..., p]`` to ``[..., n_factors]``."""
+    def __call__(self, x: Features, *, binary: bool = False) -> Array:
+        """Map dense or sparse rows ``[..., p]`` to ``[..., n_factors]``; ``binary`` promises 0/1."""
         shape = (x.shape[-1], self.n_factors)
         factors = self.param("factors", self.factor_init, shape)
         linear = self.param("linear", scaled_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.n_factors,))
-        return add_bias(factorization_layer(x, factors, linear, binary=self.binary), bias)
+        return add_bias(factorization_layer(x, factors, linear, binary=binary), bias)

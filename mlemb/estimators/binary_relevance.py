@@ -1,0 +1,106 @@
+"""The binary relevance estimator."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from mlemb.estimators.base import Job, Sample
+from mlemb.estimators.mixins import Probabilistic, Trained
+from mlemb.estimators.per_label import PerLabel
+from mlemb.estimators.validation import MODEL, Rule, either
+from mlemb.methods import binary_relevance
+
+
+class BinaryRelevance(Probabilistic, Trained):
+    """One independent classifier a label. Each learns from the rows in which its label is known.
+
+    Args:
+        estimator: ``"network"`` or ``"linear"``, trained for all labels as one program, or a
+            scikit-learn classifier, to which only ``scale`` and ``random_state`` below apply.
+        hidden: Each network's hidden widths.
+        l2: Weight of the squared norm of each classifier's weights.
+        dropout: Dropout rate of the features and the hidden units.
+        learning_rate: The rate of the first step.
+        final_rate: The share of it left at the last step, along a cosine.
+        n_steps: The most training steps. None follows the number of rows.
+        batch_size: Rows a step.
+        optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
+        validation_fraction: The share of rows held out to choose the best step.
+        patience: Stop after this many of the 50 checks bring no improvement on them.
+        scale: Whether to scale the features.
+        verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
+        random_state: Seeds everything in the fit.
+
+    Attributes:
+        history_: The loss and each of its terms, by ``"step"``.
+        model_: The pure model, for ``mlemb.methods.binary_relevance``, or the fitted scikit-learn
+            classifiers.
+    """
+
+    _method = binary_relevance
+    _takes_unknown = True
+    _rules: ClassVar[dict[str, Rule]] = {"estimator": either(MODEL, "network", "linear")}
+
+    def __init__(
+        self,
+        estimator: Any = "network",
+        *,
+        hidden: Any = (64, 64),
+        l2: float = 1e-4,
+        dropout: float = 0.2,
+        learning_rate: float = 3e-3,
+        final_rate: float = 0.0,
+        n_steps: int | None = None,
+        batch_size: int = 64,
+        optimizer: Any = "adam",
+        validation_fraction: float = 0.0,
+        patience: int | None = 10,
+        scale: bool = True,
+        verbose: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.hidden = hidden
+        self.l2 = l2
+        self.dropout = dropout
+        self.learning_rate = learning_rate
+        self.final_rate = final_rate
+        self.n_steps = n_steps
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.scale = scale
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """The TSLE paper's baseline: unregularised networks. Any settings may be changed."""
+        published = {"l2": 0.0, "dropout": 0.0, "learning_rate": 1e-3, "final_rate": 1.0}
+        return cls(**published | settings)
+
+    @available_if(
+        lambda self: isinstance(self.estimator, str) or hasattr(self.estimator, "predict_proba")
+    )
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each label's probability, shape ``(n, L)``, if the classifier gives probabilities."""
+        return super().predict_proba(X)
+
+    def _config(self, sample: Sample) -> binary_relevance.Config:
+        return binary_relevance.Config(
+            l2=float(self.l2),
+            dropout=float(self.dropout),
+            training=self._settings(len(sample.labels), epochs=15, least=500, most=8000),
+            hidden=() if self.estimator == "linear" else tuple(self.hidden),
+        )
+
+    def _job(self, sample: Sample) -> Job | None:
+        return super()._job(sample) if isinstance(self.estimator, str) else None
+
+    def _finish(self, sample: Sample, model: Any) -> None:
+        super()._finish(sample, model or PerLabel.fit(self.estimator, sample, self.seed_))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return self.model_.scores(X) if isinstance(self.model_, PerLabel) else super()._scores(X)

@@ -1,0 +1,102 @@
+"""The C2AE estimator."""
+
+from typing import Any, Self
+
+from mlemb.estimators.base import Sample
+from mlemb.estimators.mixins import Embedding, Trained
+from mlemb.methods import c2ae
+
+
+class C2AE(Embedding, Trained):
+    """The canonical correlated autoencoder (Yeh et al., 2017).
+
+    A label autoencoder and a feature encoder share one whitened space. It trains on partly
+    labelled rows too.
+
+    Args:
+        alpha: Weight of the decoding loss.
+        n_components: The size of a code, or as a float its share of the labels. None is 0.8 of the
+            labels, but from 2 to 32.
+        hidden: Hidden widths of the label encoder and of the decoder.
+        feature_hidden: Hidden widths of the feature encoder.
+        dropout: Dropout rate of the features and of the feature encoder's units.
+        threshold: A label is predicted above this output, from 0 to 1. None chooses the one with
+            the best micro-F1.
+        learning_rate: The rate of the first step.
+        final_rate: The share of it left at the last step, along a cosine.
+        n_steps: The most training steps. None follows the number of rows.
+        batch_size: Rows a step.
+        optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
+        validation_fraction: The share of rows held out to choose the best step and the threshold.
+        patience: Stop after this many of the 50 checks bring no improvement on them.
+        scale: Whether to scale the features.
+        verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
+        random_state: Seeds everything in the fit.
+
+    Attributes:
+        history_: The loss and each of its terms, by ``"step"``.
+        model_: The pure model, for ``mlemb.methods.c2ae``. It takes scaled features.
+    """
+
+    _method = c2ae
+    _takes_unknown = True
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 20.0,
+        n_components: float | None = None,
+        hidden: Any = (128,),
+        feature_hidden: Any = (128, 128),
+        dropout: float = 0.2,
+        threshold: float | None = None,
+        learning_rate: float = 2e-3,
+        final_rate: float = 0.0,
+        n_steps: int | None = None,
+        batch_size: int = 128,
+        optimizer: Any = "adam",
+        validation_fraction: float = 0.1,
+        patience: int | None = 10,
+        scale: bool = True,
+        verbose: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.n_components = n_components
+        self.hidden = hidden
+        self.feature_hidden = feature_hidden
+        self.dropout = dropout
+        self.threshold = threshold
+        self.learning_rate = learning_rate
+        self.final_rate = final_rate
+        self.n_steps = n_steps
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.scale = scale
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """C2AE with its authors' network sizes and no dropout, and any settings changed."""
+        published = {
+            "n_components": 0.8,
+            "hidden": (512,),
+            "feature_hidden": (512, 512),
+            "dropout": 0.0,
+            "learning_rate": 1e-3,
+        }
+        return cls(**published | settings)
+
+    def _config(self, sample: Sample) -> c2ae.Config:
+        return c2ae.Config(
+            alpha=float(self.alpha),
+            dropout=float(self.dropout),
+            threshold=None if self.threshold is None else float(self.threshold),
+            training=self._settings(len(sample.labels), epochs=40, least=1000, most=8000),
+            n_components=self._size(),
+            hidden=tuple(self.hidden),
+            feature_hidden=tuple(self.feature_hidden),
+        )

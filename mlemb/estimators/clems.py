@@ -1,0 +1,95 @@
+"""The CLEMS estimator."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mlemb.estimators.base import Sample
+from mlemb.estimators.cost_embedding import CostEmbedding
+from mlemb.estimators.validation import COUNT, MODEL, NON_NEGATIVE, Rule, check_cost, either
+from mlemb.functional.costs import CostLike
+from mlemb.methods import clems
+from mlemb.training import TrainingData
+from mlemb.training.data import bucket
+
+
+class CLEMS(CostEmbedding):
+    """Cost-sensitive label embedding with multidimensional scaling (Huang and Lin, 2017).
+
+    SMACOF places the distinct label sets so that their distances follow the cost. A regressor maps
+    features into the embedding, and the nearest candidate set is the prediction. It takes at most
+    4,096 distinct sets; ``FaCLE`` has no such limit.
+
+    Args:
+        cost: A cost, its name, or a JAX function of one true and one predicted label vector.
+        n_components: The embedding size, or as a float its share of the labels. None is the number
+            of labels, but from 2 to 64.
+        regressor: ``"kernel_ridge"``, ``"forest"``, or a scikit-learn regressor.
+        candidates: The label sets that may be predicted, shape ``(U, L)``. None is the seen ones.
+        delta: The monotonic function from a cost to a distance: ``"sqrt"``, ``"identity"``, or a
+            JAX function.
+        n_starts: How many random starts run side by side. The one of least stress is kept.
+        n_steps: The most steps of a start.
+        tolerance: A start stops when a step lowers its stress by less than this share.
+        scale: Whether to scale the features.
+        random_state: Seeds everything in the fit.
+
+    Attributes:
+        candidates_: The label sets that may be predicted, shape ``(U, L)``.
+        embedding_: Their points as predictions, shape ``(U, n_components)``.
+        regressor_: The fitted regressor.
+        history_: The stress, as ``"loss"``, by ``"step"``.
+        model_: The pure model, for ``mlemb.methods.clems``.
+    """
+
+    _method = clems
+    _advice = "Check that the cost and delta are finite for all label sets"
+    _rules: ClassVar[dict[str, Rule]] = {
+        "regressor": either(MODEL, "kernel_ridge", "forest"),
+        "n_starts": COUNT,
+        "n_steps": COUNT,
+        "tolerance": NON_NEGATIVE,
+    }
+
+    def __init__(
+        self,
+        cost: CostLike = "f1",
+        *,
+        n_components: float | None = None,
+        regressor: Any = "kernel_ridge",
+        candidates: Any = None,
+        delta: Any = "sqrt",
+        n_starts: int = 8,
+        n_steps: int = 300,
+        tolerance: float = 1e-3,
+        scale: bool = True,
+        random_state: Any = None,
+    ) -> None:
+        self.cost = cost
+        self.n_components = n_components
+        self.regressor = regressor
+        self.candidates = candidates
+        self.delta = delta
+        self.n_starts = n_starts
+        self.n_steps = n_steps
+        self.tolerance = tolerance
+        self.scale = scale
+        self.random_state = random_state
+
+    def _config(self, sample: Sample) -> clems.Config:
+        self._choose_candidates(sample)
+        return clems.Config(
+            cost=check_cost(self.cost, sample.labels),
+            tolerance=float(self.tolerance),
+            n_components=self._size(),
+            n_starts=int(self.n_starts),
+            n_steps=int(self.n_steps),
+            delta=self._delta(),
+        )
+
+    def _prepare(self, config: clems.Config, data: TrainingData) -> TrainingData:
+        sets = clems.prepare(config, data, self.candidates_)
+        return sets.padded(bucket(sets.n_rows))
+
+    def _embed(self, sets: np.ndarray, role: str) -> np.ndarray:
+        return clems.embed_labels(self.model_, sets, role=role)

@@ -1,0 +1,88 @@
+"""What FaCLE and CLEMS share: a regressor onto the embedding, and decoding from it."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from sklearn.utils.validation import check_is_fitted
+
+from mlemb.estimators import rows, validation
+from mlemb.estimators.base import Sample, finite
+from mlemb.estimators.mixins import CostSensitive, Embedding
+from mlemb.estimators.regressors import fit_regressor
+from mlemb.functional.decoding import candidate_margins, nearest_candidate
+from mlemb.methods._shared import distinct_sets
+from mlemb.training.data import bucket, pad_rows
+
+DELTAS: dict[str, Callable[[Array], Array]] = {"sqrt": jnp.sqrt, "identity": jnp.positive}
+
+
+class CostEmbedding(CostSensitive, Embedding):
+    """An embedding in which the distance from a truth to a prediction follows their cost."""
+
+    regressor: Any
+    candidates: Any
+    delta: Any
+
+    def embed_features(self, X: Any) -> np.ndarray:
+        """Where the regressor places each row's features, shape ``(n, n_components)``."""
+        return self._regress(self._features(X))
+
+    def embed_labels(self, y: Any, *, role: str = "truth") -> np.ndarray:
+        """Where each label set lies as a ``"truth"`` or as a ``"prediction"``."""
+        check_is_fitted(self, "model_")
+        if role not in ("truth", "prediction"):
+            raise ValueError(f"role must be 'truth' or 'prediction', but it is {role!r}.")
+        return self._embed(validation.check_label_sets(y, name="y", n_labels=self.n_labels_), role)
+
+    @abc.abstractmethod
+    def _embed(self, sets: np.ndarray, role: str) -> np.ndarray:
+        """The points of checked label sets."""
+
+    def _delta(self) -> Callable[[Array], Array]:
+        return DELTAS[self.delta] if isinstance(self.delta, str) else self.delta
+
+    def _choose_candidates(self, sample: Sample) -> None:
+        if self.candidates is None:
+            sets = sample.labels == 1
+        else:
+            sets = validation.check_label_sets(
+                self.candidates, name="candidates", n_labels=self.n_labels_
+            )
+        self.candidates_ = distinct_sets(sets)[0]
+
+    def _finish(self, sample: Sample, model: Any) -> None:
+        super()._finish(sample, model)
+        self.embedding_ = self._embed(self.candidates_, "prediction")
+        self.regressor_ = None
+        if self.regressor != "network":
+            sets, which = distinct_sets(sample.labels)
+            targets = self._embed(sets, "truth")[which]
+            self.regressor_ = fit_regressor(self.regressor, sample, targets, self.seed_)
+
+    def _regress(self, X: Any) -> np.ndarray:
+        if self.regressor_ is None:
+            return finite(rows.apply(self._method.embed_features, self.model_, X))
+        points = self.regressor_.predict(rows.for_sklearn(self.regressor_, X))
+        return finite(np.asarray(points, np.float32).reshape(X.shape[0], -1))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return rows.apply(_margins, self._padded_candidates(), self._regress(X))
+
+    def _predict(self, X: Any) -> np.ndarray:
+        return rows.apply(_nearest, self._padded_candidates(), self._regress(X))
+
+    def _padded_candidates(self) -> tuple[np.ndarray, ...]:
+        n = len(self.candidates_)
+        return pad_rows((self.embedding_, self.candidates_, np.ones(n, bool)), bucket(n))
+
+
+def _margins(candidates: tuple[Array, Array, Array], z: Array) -> Array:
+    return candidate_margins(z, *candidates[:2], where=candidates[2])
+
+
+def _nearest(candidates: tuple[Array, Array, Array], z: Array) -> Array:
+    return nearest_candidate(z, *candidates[:2], where=candidates[2])

@@ -1,0 +1,109 @@
+"""The estimators that predict from nearest neighbours."""
+
+from typing import Any, ClassVar
+
+from mlemb.estimators.base import Sample
+from mlemb.estimators.mixins import Embedding, Probabilistic, Trained
+from mlemb.estimators.validation import NON_NEGATIVE, POSITIVE, Rule
+from mlemb.methods import lmknn, mlknn
+
+
+class MLkNN(Probabilistic):
+    """Multi-label k nearest neighbours (Zhang and Zhou, 2007).
+
+    For each label, Bayes' rule turns the number of neighbours that have it into a probability.
+    It trains on partly labelled rows too, with one neighbour search a label.
+
+    Args:
+        n_neighbors: How many neighbours are counted. The TSLE paper uses 3.
+        smoothing: The count added to every tally.
+        scale: Whether to scale the features.
+
+    Attributes:
+        model_: The pure model, for ``mlemb.methods.mlknn``. It takes scaled features.
+    """
+
+    _method = mlknn
+    _takes_unknown = True
+    _rules: ClassVar[dict[str, Rule]] = {"smoothing": POSITIVE}
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 10,
+        smoothing: float = 1.0,
+        scale: bool = True,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.smoothing = smoothing
+        self.scale = scale
+
+    def _config(self, sample: Sample) -> mlknn.Config:
+        return mlknn.Config(float(self.smoothing), int(self.n_neighbors))
+
+
+class LMkNN(Embedding, Trained):
+    """Large-margin nearest neighbours (Liu and Tsang, 2015), as Chen et al. (2019) describe it.
+
+    A ridge map and a learned projection embed the features, and the nearest training rows vote.
+
+    Args:
+        n_neighbors: How many neighbours set the margins, and how many vote. The TSLE paper uses 3.
+        n_components: The size of a code, or as a float its share of the labels. None is the number
+            of labels, but at most 64.
+        l2: The penalty on the projection.
+        ridge: The penalty of the ridge map.
+        learning_rate: The rate of the first step.
+        final_rate: The share of it left at the last step, along a cosine.
+        n_steps: The most training steps. None follows the number of rows.
+        batch_size: Rows a step.
+        optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
+        scale: Whether to scale the features.
+        verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
+        random_state: Seeds everything in the fit.
+
+    Attributes:
+        history_: The loss and each of its terms, by ``"step"``.
+        model_: The pure model, for ``mlemb.methods.lmknn``. It takes scaled features.
+    """
+
+    _method = lmknn
+    _rules: ClassVar[dict[str, Rule]] = {"ridge": NON_NEGATIVE}
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        n_components: float | None = None,
+        l2: float = 0.1,
+        ridge: float = 30.0,
+        learning_rate: float = 1e-2,
+        final_rate: float = 0.0,
+        n_steps: int | None = None,
+        batch_size: int = 64,
+        optimizer: Any = "adam",
+        scale: bool = True,
+        verbose: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.n_components = n_components
+        self.l2 = l2
+        self.ridge = ridge
+        self.learning_rate = learning_rate
+        self.final_rate = final_rate
+        self.n_steps = n_steps
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.scale = scale
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def _config(self, sample: Sample) -> lmknn.Config:
+        return lmknn.Config(
+            l2=float(self.l2),
+            ridge=float(self.ridge),
+            training=self._settings(len(sample.labels), epochs=10, least=500, most=4000),
+            n_components=self._size(),
+            n_neighbors=int(self.n_neighbors),
+        )

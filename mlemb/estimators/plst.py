@@ -1,0 +1,49 @@
+"""The PLST and CPLST estimators."""
+
+from typing import ClassVar
+
+from mlemb.estimators.base import Sample
+from mlemb.estimators.mixins import Embedding
+from mlemb.methods import plst
+
+
+class PLST(Embedding):
+    """Principal label space transformation (Tai and Lin, 2012).
+
+    Ridge regression onto the principal directions of the labels.
+
+    Args:
+        n_components: How many directions to keep, or as a float their share of the labels. None is
+            0.8 of the labels. With all, this is ridge regression on each label.
+        l2: The ridge penalty.
+        scale: Whether to scale the features.
+
+    Attributes:
+        model_: The pure model, for ``mlemb.methods.plst``. It takes scaled features.
+    """
+
+    _method = plst
+    _conditional: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        n_components: float | None = None,
+        l2: float = 0.1,
+        scale: bool = True,
+    ) -> None:
+        self.n_components = n_components
+        self.l2 = l2
+        self.scale = scale
+
+    def _config(self, sample: Sample) -> plst.Config:
+        return plst.Config(float(self.l2), self._size(), self._conditional)
+
+
+class CPLST(PLST):
+    """Conditional principal label space transformation (Chen and Lin, 2012).
+
+    ``PLST`` with the directions that the features explain best. It takes the same settings.
+    """
+
+    _conditional = True

@@ -1,0 +1,79 @@
+"""Regressors from features to the points of an embedding."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import clone
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from mlemb.estimators import rows
+from mlemb.estimators.base import Sample
+from mlemb.estimators.forest import Trees
+from mlemb.methods import kernel_ridge
+from mlemb.training.data import pad_rows
+
+
+@dataclass(frozen=True)
+class KernelRegressor:
+    """A fitted kernel ridge regression."""
+
+    model: kernel_ridge.Model
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict points, shape ``(n, m)``."""
+        return rows.apply(kernel_ridge.predict, self.model, X)
+
+
+@dataclass(frozen=True)
+class ForestRegressor:
+    """A fitted forest: its trees, and each leaf's prediction."""
+
+    trees: Trees
+    values: np.ndarray
+
+    @classmethod
+    def from_sklearn(cls, forest: Any) -> Self:
+        """Copy a fitted scikit-learn forest."""
+        trees = [tree.tree_ for tree in forest.estimators_]
+        values = [tree.value[tree.children_left < 0, :, 0].astype(np.float32) for tree in trees]
+        return cls(Trees.from_sklearn(forest), np.concatenate(values))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict points, shape ``(n, m)``."""
+        return self.trees.membership(X).astype(np.float32) @ self.values
+
+
+def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:
+    """Fit ``"kernel_ridge"``, ``"forest"`` or a copy of a scikit-learn regressor."""
+    if regressor == "kernel_ridge":
+        data, key, config = sample.to_data(), jax.random.key(seed), kernel_ridge.Config()
+        targets = pad_rows(targets, data.n_rows)
+        model, _ = kernel_ridge.fit(key, config, data.features, targets, data.weights)
+        return KernelRegressor(jax.device_get(model))
+    if regressor == "forest":
+        regressor = RandomForestRegressor(max_features=0.3, min_samples_leaf=2, n_jobs=-1)
+    single = targets.shape[1] == 1
+    if not single and not get_tags(regressor).target_tags.multi_output:
+        regressor = MultiOutputRegressor(regressor)
+    fitted = fit_copy(regressor, sample, targets[:, 0] if single else targets, seed)
+    is_forest = type(fitted) in (RandomForestRegressor, ExtraTreesRegressor)
+    return ForestRegressor.from_sklearn(fitted) if is_forest else fitted
+
+
+def fit_copy(estimator: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:
+    """Fit a copy of a user's scikit-learn estimator, seeding whatever in it is unseeded."""
+    estimator = clone(estimator)
+    for name, value in estimator.get_params().items():
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            estimator.set_params(**{name: seed})
+    X = rows.for_sklearn(estimator, sample.X)
+    if np.all(sample.weights == 1):
+        return estimator.fit(X, targets)
+    if not has_fit_parameter(estimator, "sample_weight"):
+        raise ValueError(f"{type(estimator).__name__} does not take sample_weight.")
+    return estimator.fit(X, targets, sample_weight=sample.weights)

@@ -1,0 +1,143 @@
+"""The TSLE estimator."""
+
+from typing import Any, ClassVar, Self
+
+from mlemb.estimators.base import Sample
+from mlemb.estimators.mixins import Embedding, Trained
+from mlemb.estimators.validation import FLAG, SIZE, WIDTHS, Rule, either
+from mlemb.methods import tsle
+
+
+class TSLE(Embedding, Trained):
+    """Two-stage label embedding with factorization machines (Chen et al., 2019).
+
+    Twin encoders pool the pairwise interactions of features and of labels, a max-margin loss
+    aligns their codes, and a decoder scores the labels. It trains on partly labelled rows too.
+
+    Args:
+        alpha: Weight of the decoding loss.
+        l2: Weight of the squared norm of all parameters.
+        n_components: The size of a code, or as a float its share of the labels. ``"paper"`` is one
+            less than the number of labels, but at most 32.
+        n_factors: The width of the factorization layers.
+        hidden: Hidden widths of each encoder.
+        decoder_hidden: Hidden widths of the decoder. ``"paper"`` is the size of a code, then 64.
+        n_neighbors: How many neighbours each row keeps a margin from.
+        linear: The kernel view: linear maps in place of the encoders' hidden layers.
+        standard_factors: Start the factors from a standard Gaussian, as the paper says. That
+            usually diverges.
+        dropout: Dropout rate of the features and of the feature encoder's units.
+        threshold: A label is predicted above this score; 0.5 is the paper's rounding. None chooses
+            the one with the best micro-F1.
+        learning_rate: The rate of the first step.
+        final_rate: The share of it left at the last step, along a cosine.
+        n_steps: The most training steps. None follows the number of rows.
+        batch_size: Rows a step.
+        optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
+        validation_fraction: The share of rows held out to choose the best step and the threshold.
+        patience: Stop after this many of the 50 checks bring no improvement on them.
+        scale: Whether to scale the features.
+        verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
+        random_state: Seeds everything in the fit.
+
+    Attributes:
+        history_: The loss and each of its terms, by ``"step"``.
+        model_: The pure model, for ``mlemb.methods.tsle``. It takes scaled features.
+    """
+
+    _method = tsle
+    _takes_unknown = True
+    _advice = "Lower learning_rate or alpha, or raise l2, and keep standard_factors=False"
+    _rules: ClassVar[dict[str, Rule]] = {
+        "n_components": either(SIZE, "paper"),
+        "decoder_hidden": either(WIDTHS, "paper"),
+        "linear": FLAG,
+        "standard_factors": FLAG,
+    }
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 10.0,
+        l2: float = 1e-3,
+        n_components: Any = 32,
+        n_factors: int = 128,
+        hidden: Any = (64, 64),
+        decoder_hidden: Any = (64,),
+        n_neighbors: int = 3,
+        linear: bool = False,
+        standard_factors: bool = False,
+        dropout: float = 0.3,
+        threshold: float | None = None,
+        learning_rate: float = 2e-3,
+        final_rate: float = 0.0,
+        n_steps: int | None = None,
+        batch_size: int = 64,
+        optimizer: Any = "adam",
+        validation_fraction: float = 0.1,
+        patience: int | None = 10,
+        scale: bool = True,
+        verbose: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.l2 = l2
+        self.n_components = n_components
+        self.n_factors = n_factors
+        self.hidden = hidden
+        self.decoder_hidden = decoder_hidden
+        self.n_neighbors = n_neighbors
+        self.linear = linear
+        self.standard_factors = standard_factors
+        self.dropout = dropout
+        self.threshold = threshold
+        self.learning_rate = learning_rate
+        self.final_rate = final_rate
+        self.n_steps = n_steps
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.scale = scale
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """TSLE with the paper's sizes, weights and rounding, and any settings changed.
+
+        The paper's initial factors are left to ``standard_factors=True``.
+        """
+        published = {
+            "alpha": 1.0,
+            "l2": 0.01,
+            "n_components": "paper",
+            "n_factors": 256,
+            "decoder_hidden": "paper",
+            "dropout": 0.0,
+            "threshold": 0.5,
+            "learning_rate": 1e-3,
+            "final_rate": 1.0,
+            "batch_size": 32,
+            "validation_fraction": 0.0,
+        }
+        return cls(**published | settings)
+
+    def _config(self, sample: Sample) -> tsle.Config:
+        published = min(32, max(self.n_labels_ - 1, 1))
+        size = published if self.n_components == "paper" else self._size() or published
+        decoder_hidden = (size, 64) if self.decoder_hidden == "paper" else self.decoder_hidden
+        return tsle.Config(
+            alpha=float(self.alpha),
+            l2=float(self.l2),
+            dropout=float(self.dropout),
+            threshold=None if self.threshold is None else float(self.threshold),
+            training=self._settings(len(sample.labels), epochs=40, least=1000, most=16000),
+            n_components=size,
+            n_factors=int(self.n_factors),
+            hidden=tuple(self.hidden),
+            decoder_hidden=tuple(decoder_hidden),
+            n_neighbors=int(self.n_neighbors),
+            linear=bool(self.linear),
+            standard_factors=bool(self.standard_factors),
+        )

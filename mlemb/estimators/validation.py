@@ -1,0 +1,222 @@
+"""Checks of users' data and settings, with errors that name the cause."""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import scipy.sparse as sp
+from sklearn.utils.validation import validate_data
+
+from mlemb.functional import costs
+
+Rule = tuple[Callable[[Any], bool], str]
+"""A test of a setting's value, and what passes it, in words."""
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(value))  # type: ignore[call-overload]
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def _is_optimizer(value: Any) -> bool:
+    if isinstance(value, str):
+        return getattr(getattr(optax, value, None), "__module__", "").endswith("alias")
+    return callable(value) or isinstance(value, optax.GradientTransformation)
+
+
+def either(rule: Rule, *words: str | None) -> Rule:
+    """Extend a rule with some fixed values."""
+
+    def passes(value: Any) -> bool:
+        return (isinstance(value, str | None) and value in words) or rule[0](value)
+
+    return passes, ", ".join(map(repr, words)) + (rule[1] and f" or {rule[1]}")
+
+
+NOTHING: Rule = (lambda v: False, "")
+COUNT: Rule = (_is_count, "a whole number of at least 1")
+POSITIVE: Rule = (lambda v: _is_number(v) and v > 0, "a number above 0")
+NON_NEGATIVE: Rule = (lambda v: _is_number(v) and v >= 0, "a number of at least 0")
+SHARE: Rule = (lambda v: _is_number(v) and 0 <= v < 1, "a number from 0 to below 1")
+FLAG: Rule = (lambda v: isinstance(v, bool | np.bool_), "True or False")
+WIDTHS: Rule = (
+    lambda v: isinstance(v, tuple | list) and all(map(_is_count, v)),
+    "a tuple of layer widths, such as (64, 64)",
+)
+SIZE: Rule = (
+    lambda v: _is_count(v) or (isinstance(v, float) and 0 < v <= 1),
+    "a whole number of at least 1, or a share of the labels such as 0.5",
+)
+MODEL: Rule = (
+    lambda v: hasattr(v, "fit") and hasattr(v, "get_params") and not isinstance(v, type),
+    "a scikit-learn estimator",
+)
+
+RULES: dict[str, Rule] = {
+    "alpha": NON_NEGATIVE,
+    "batch_size": COUNT,
+    "decoder_hidden": WIDTHS,
+    "delta": either((callable, "a JAX function"), "sqrt", "identity"),
+    "dropout": SHARE,
+    "feature_hidden": WIDTHS,
+    "final_rate": (lambda v: _is_number(v) and 0 <= v <= 1, "a number from 0 to 1"),
+    "hidden": WIDTHS,
+    "l2": NON_NEGATIVE,
+    "learning_rate": POSITIVE,
+    "n_components": either(SIZE, None),
+    "n_factors": COUNT,
+    "n_neighbors": COUNT,
+    "n_steps": either(COUNT, None),
+    "optimizer": (_is_optimizer, "an optax optimiser, a function that makes one, or its name"),
+    "patience": either(COUNT, None),
+    "scale": FLAG,
+    "threshold": either((_is_number, "a number"), None),
+    "validation_fraction": SHARE,
+    "verbose": either((lambda v: isinstance(v, int | np.bool_), "True or False"), "auto"),
+}
+"""A setting's name means the same in every estimator, so its rule is written once."""
+
+
+def check_settings(estimator: Any, own_rules: Mapping[str, Rule]) -> None:
+    """Raise for the first setting that breaks its rule."""
+    rules = {**RULES, **own_rules}
+    for name, value in estimator.get_params(deep=False).items():
+        if name in rules and not rules[name][0](value):
+            raise ValueError(
+                f"{type(estimator).__name__}'s {name} must be {rules[name][1]}, but it is {value!r}."
+            )
+
+
+def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """Return finite features as a float array or CSR, and record or check their names."""
+    name = type(estimator).__name__
+    if text := _text_columns(X):
+        raise ValueError(
+            f"{name} needs numbers, but X holds text or dates in {text}. Put mlemb.TableEncoder() "
+            f"before it: make_pipeline(TableEncoder(), {name}())."
+        )
+    floats = [np.float64, np.float32]
+    X = validate_data(
+        estimator, X, reset=reset, accept_sparse="csr", dtype=floats, ensure_all_finite=False
+    )
+    values = X.data if sp.issparse(X) else X
+    limit = np.finfo(np.float32).max
+    if values.size and not -limit <= values.min() <= values.max() <= limit:
+        first = np.flatnonzero(~(np.abs(values) <= limit))[0]
+        value = values.flat[first]
+        if sp.issparse(X):
+            row, column = np.searchsorted(X.indptr, first, "right") - 1, X.indices[first]
+        else:
+            row, column = divmod(first, X.shape[1])
+        what = "NaN" if np.isnan(value) else "infinity or a value too large for float32"
+        advice = " mlemb.TableEncoder() fills in missing numbers." if np.isnan(value) else ""
+        raise ValueError(f"X contains {what}, first in row {row}, column {column}.{advice}")
+    return X
+
+
+def _text_columns(X: Any) -> str:
+    if hasattr(X, "select_dtypes"):
+        suspects = X.select_dtypes(exclude=["number", "bool"])
+        names = [name for name, column in suspects.items() if _has_text(np.asarray(column))]
+        return "the columns " + ", ".join(map(repr, names[:5])) if names else ""
+    is_plain = isinstance(X, np.ndarray | list)
+    return "its cells" if is_plain and _has_text(np.asarray(X)) else ""
+
+
+def _has_text(values: np.ndarray) -> bool:
+    is_object = values.dtype == object
+    return values.dtype.kind in "USM" or (
+        is_object and any(isinstance(v, str) for v in values.flat)
+    )
+
+
+def check_labels(y: Any, *, name: str = "y", n_labels: int | None = None) -> np.ndarray:
+    """Return a 2-D array of 0, 1 and NaN, in the dtype that it came in where that is numeric."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    labels = y.toarray() if sp.issparse(y) else y
+    if hasattr(labels, "isna") and np.asarray(labels).dtype == object:
+        labels = labels.astype(object).where(labels.notna(), np.nan)
+    expected = f"{name} must be a matrix of 0 and 1, one column a label, with NaN for unknown"
+    try:
+        labels = np.asarray(labels)
+        labels = labels.astype(float) if labels.dtype == object else labels
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{expected}, but it holds text or lists. For lists of tags, use scikit-learn's "
+            "MultiLabelBinarizer."
+        ) from None
+    if labels.dtype.kind not in "biuf":
+        raise ValueError(f"Unknown label type: {expected}, but its dtype is {labels.dtype}.")
+    if labels.ndim != 2 or labels.shape[1] == 0:
+        hint = f" For one label, pass {name}.reshape(-1, 1)." if labels.ndim == 1 else ""
+        raise ValueError(f"{expected}, but its shape is {labels.shape}.{hint}")
+    wrong = (labels != 0) & (labels != 1) & ~np.isnan(labels)
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        value = labels[row, column]
+        kind = "continuous value" if np.isfinite(value) and value % 1 else "value"
+        hint = f" For labels of -1 and +1, pass {name} > 0." if value == -1 else ""
+        raise ValueError(
+            f"{expected}, but row {row}, column {column} has the {kind} {value}.{hint}"
+        )
+    if n_labels is not None and labels.shape[1] != n_labels:
+        raise ValueError(f"{name} has {labels.shape[1]} labels, but the model has {n_labels}.")
+    return labels
+
+
+def check_label_sets(y: Any, *, name: str, n_labels: int) -> np.ndarray:
+    """Return at least one fully known label set, as bools."""
+    labels = check_labels(y, name=name, n_labels=n_labels)
+    if not len(labels) or np.isnan(labels).any():
+        raise ValueError(f"{name} must hold at least one label set, and no unknown label (NaN).")
+    return labels == 1
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """Return one finite, non-negative weight a row."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, float)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows.")
+    if not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return np.broadcast_to(weights, n_rows)
+
+
+def check_cost(cost: costs.CostLike, labels: np.ndarray) -> costs.Cost:
+    """Resolve a cost, and try it on some of the label sets that it will meet."""
+    resolved = costs.get(cost)
+    if isinstance(resolved, costs.FBeta) and not POSITIVE[0](np.asarray(resolved.beta).item()):
+        raise ValueError(f"FBeta's beta must be above 0, but it is {resolved.beta!r}.")
+    if isinstance(resolved, costs.CountCost):
+        return resolved
+    if isinstance(resolved, costs.Prices):
+        prices = np.asarray(resolved.per_label(labels.shape[1:]))
+        if not np.all(np.isfinite(prices) & (prices >= 0)):
+            raise ValueError("Prices must be finite and not negative.")
+        return resolved
+    by_size = np.argsort((labels == 1).sum(1), kind="stable")
+    probes = labels[by_size[np.linspace(0, len(labels) - 1, 64).astype(int)]] == 1
+    try:
+        matrix = np.asarray(costs.cost_matrix(resolved, probes, probes))
+    except TypeError as error:
+        raise ValueError(
+            "The cost must be a JAX function of one true and one predicted label vector, written "
+            f"with jax.numpy and without Python `if` on their values: {str(error).splitlines()[0]}"
+        ) from error
+    if not np.all(fine := np.isfinite(matrix) & (matrix >= 0)):
+        i, j = np.argwhere(~fine)[0]
+        raise ValueError(
+            f"A cost must be finite and not negative, but it is {matrix[i, j]} when the true "
+            f"labels are {np.flatnonzero(probes[i]).tolist()} and the predicted ones "
+            f"{np.flatnonzero(probes[j]).tolist()}."
+        )
+    return jax.device_get(resolved)

@@ -1,0 +1,35 @@
+"""The methods as pure functions, one module each.
+
+Each module has a ``Config``, whose numbers are traced and whose structure is static, and
+
+* ``prepare(config, data)``, where the method needs work on the host before it is compiled;
+* ``fit(key, config, data, validation=None, *, progress=None)``, which returns a ``Model``;
+* ``scores(model, ...)`` and ``predict(model, ...)``.
+
+``jax.jit(jax.vmap(fit))`` works over keys, numbers and equally padded data. A pure ``fit`` cannot
+raise: ``model.report.diverged`` says whether training failed. Features are not scaled here.
+"""
+
+from mlemb.methods import (
+    binary_relevance,
+    c2ae,
+    clems,
+    facle,
+    kernel_ridge,
+    lmknn,
+    mlknn,
+    plst,
+    tsle,
+)
+
+__all__ = [
+    "binary_relevance",
+    "c2ae",
+    "clems",
+    "facle",
+    "kernel_ridge",
+    "lmknn",
+    "mlknn",
+    "plst",
+    "tsle",
+]

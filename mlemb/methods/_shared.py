@@ -1,0 +1,99 @@
+"""Pieces that several methods use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mlemb.functional._arrays import map_blocks, rows_per_block
+from mlemb.functional.decoding import micro_f1_threshold
+from mlemb.functional.neighbors import nearest_neighbors
+from mlemb.functional.sparse import Features
+from mlemb.training import Objective, Report, TrainingData, train
+from mlemb.training.loop import Progress
+
+_THRESHOLD_SCORES = 2**21
+
+
+def optimize(
+    key: Array,
+    init: Callable[[Array, Any, TrainingData], tuple[Any, Any]],
+    objective: Objective,
+    config: Any,
+    data: TrainingData,
+    validation: TrainingData | None,
+    progress: Progress | None,
+) -> tuple[Any, Any, Report]:
+    """Initialise a method and train it. Returns its parameters, completed config and report."""
+    init_key, key = jax.random.split(key)
+    params, config = init(init_key, config, data)
+    options: dict[str, Any] = {"validation": validation, "progress": progress}
+    params, report = train(key, params, objective, config.training, data, config, **options)
+    return params, config, report
+
+
+def unknown_labels_error(method: str) -> ValueError:
+    """The refusal of a method that needs whole label sets."""
+    return ValueError(
+        f"{method} cannot train on unknown labels (NaN): it needs each row's whole label set. "
+        "Drop those rows, or use TSLE, C2AE, MLkNN, BinaryRelevance or MinCostClassifier."
+    )
+
+
+def require_known(data: TrainingData, method: str) -> None:
+    """Refuse partly labelled rows."""
+    if data.known is not None:
+        raise unknown_labels_error(method)
+
+
+def distinct_sets(labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct label sets, sorted, and the number of each row's set. Runs on the host."""
+    labels = np.asarray(labels, bool)
+    packed = np.ascontiguousarray(np.packbits(labels, axis=1))
+    rows = packed.view(np.dtype((np.void, packed.shape[1]))).ravel()
+    _, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
+    return labels[first], inverse
+
+
+def with_neighbor_labels(data: TrainingData, k: int) -> TrainingData:
+    """Add the labels of each row's ``k`` nearest other rows in feature space, on the host."""
+    k = min(k, data.n_rows)
+    distances, rows = jax.device_get(
+        nearest_neighbors(
+            data.features, data.features, k=k, where=data.weights > 0, exclude_self=True
+        )
+    )
+    # A row stands in for a neighbour that it lacks: the margin to itself is 0, and so is the loss.
+    rows = np.where(np.isfinite(distances), rows, np.arange(data.n_rows)[:, None])
+    known = None if data.known is None else np.asarray(data.known)[rows]
+    return data.replace(extras={"labels": np.asarray(data.labels)[rows], "known": known})
+
+
+def neighbor_margins(batch: TrainingData) -> Array:
+    """How many labels, known in both, set each row apart from each neighbour: ``[n, k]``."""
+    if batch.extras is None:
+        raise ValueError("The data have no neighbours yet: call prepare(config, data) first.")
+    differ = batch.labels[:, None] != batch.extras["labels"]
+    if batch.known is not None:
+        differ &= batch.known[:, None] & batch.extras["known"]
+    return differ.sum(-1, dtype=float)
+
+
+def squared_norm(params: Any) -> Array:
+    """The sum of squares of all parameters."""
+    return jnp.asarray(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params)))
+
+
+def in_blocks(function: Callable[[Features], Any], features: Features, width: int = 0) -> Any:
+    """Apply a model to many rows, holding at most a block of them dense or ``width`` wide."""
+    return map_blocks(function, features, rows_per_block(max(features.shape[-1], width, 1024)))
+
+
+def tuned_threshold(score: Callable[[Features], Array], data: TrainingData) -> Array:
+    """The threshold with the best micro-F1 on the given rows, or on the first of very many."""
+    data = data.take(slice(max(256, _THRESHOLD_SCORES // data.n_labels)))
+    scores = in_blocks(score, data.features)
+    return micro_f1_threshold(data.labels, scores, where=data.known, sample_weight=data.weights)

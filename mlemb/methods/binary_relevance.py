@@ -1,0 +1,117 @@
+"""Binary relevance: one independent classifier a label, all trained as one vmapped program."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from mlemb.functional._arrays import ratio
+from mlemb.functional.sparse import Features
+from mlemb.methods._shared import in_blocks, optimize, squared_norm
+from mlemb.networks import MLP
+from mlemb.networks.dropout import dropout
+from mlemb.training import Objective, Report, Settings, TrainingData
+from mlemb.training.loop import Progress, Terms, static
+
+__all__ = ["OBJECTIVE", "Config", "Model", "fit", "init", "loss", "predict", "scores"]
+
+
+class Config(struct.PyTreeNode):
+    """Binary relevance's settings.
+
+    Attributes:
+        l2: Weight of the squared norm of each network's weights.
+        dropout: Dropout rate of the features and the hidden units.
+        training: How to optimise.
+        hidden: Each network's hidden widths. Empty gives logistic regression.
+    """
+
+    l2: Any = 1e-4
+    dropout: Any = 0.2
+    training: Settings = Settings(learning_rate=3e-3, n_steps=600, batch_size=64)
+    hidden: tuple[int, ...] = static((64, 64))
+
+
+class Model(struct.PyTreeNode):
+    """Fitted networks, stacked along the first axis of every parameter."""
+
+    config: Config
+    params: Any
+    report: Report
+
+
+@jax.jit
+def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
+    """Draw one network a label, each starting at its label's log odds."""
+    network = MLP((*config.hidden, 1))
+    keys = jax.random.split(key, data.n_labels)
+    params = jax.vmap(lambda key: network.init(key, data.features[:1]))(keys)["params"]
+    known = jnp.ones_like(data.labels) if data.known is None else data.known
+    present, absent = data.weights @ data.labels, data.weights @ (known & ~data.labels)
+    prior = data.weights.sum() / jnp.count_nonzero(data.weights) / 2
+    last = len(config.hidden)
+    start = {
+        f"kernel_{last}": 0.1 * params[f"kernel_{last}"],
+        f"bias_{last}": jnp.log((present + prior) / (absent + prior))[:, None],
+    }
+    return {"params": {**params, **start}}, config
+
+
+def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
+    """The sum over labels of each network's log loss on its known rows, and the penalty."""
+    logits = _logits(params, config, batch.features, key)
+    log_loss = _log_loss(logits, batch, jnp.ones(batch.n_rows))
+    kernels = [leaf for name, leaf in params["params"].items() if name.startswith("kernel")]
+    penalty = config.l2 * squared_norm(kernels)
+    return log_loss + penalty, {"log_loss": log_loss, "penalty": penalty}
+
+
+def fit(
+    key: Array,
+    config: Config,
+    data: TrainingData,
+    validation: TrainingData | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Model:
+    """Train every label's network. With held-out rows, they all stop at the same step."""
+    params, config, report = optimize(key, init, OBJECTIVE, config, data, validation, progress)
+    return Model(config, params, report)
+
+
+def scores(model: Model, x: Features) -> Array:
+    """Each label's log odds, shape ``[n, L]``."""
+    return _all_logits(model.params, model.config, x)
+
+
+def predict(model: Model, x: Features) -> Array:
+    """The labels that are more likely present than absent."""
+    return scores(model, x) > 0
+
+
+def _logits(params: Any, config: Config, x: Features, key: Array | None = None) -> Array:
+    network, x = MLP((*config.hidden, 1)), dropout(key, x, config.dropout)
+    outputs: Any = jax.vmap(lambda one: network.apply(one, x, key, config.dropout))(params)
+    return outputs[..., 0].T
+
+
+def _all_logits(params: Any, config: Config, x: Features) -> Array:
+    units = len(params["params"]["bias_0"]) * max(config.hidden, default=1)
+    return in_blocks(lambda rows: _logits(params, config, rows), x, units)
+
+
+def _log_loss(logits: Array, data: TrainingData, weights: Array) -> Array:
+    counted = weights[:, None] * (jnp.ones(logits.shape) if data.known is None else data.known)
+    errors = optax.sigmoid_binary_cross_entropy(logits, data.labels)
+    return ratio(jnp.sum(counted * errors, 0), counted.sum(0)).sum()
+
+
+def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
+    return _log_loss(_all_logits(params, config, data.features), data, data.weights)
+
+
+OBJECTIVE = Objective(loss, _held_out)
+"""Binary relevance for ``training.step``, to use with what ``init`` returns."""

@@ -1,0 +1,190 @@
+"""The canonical correlated autoencoder (Yeh et al., 2017).
+
+A label autoencoder and a feature encoder share one whitened space. Prediction decodes the
+feature code.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from mlemb.functional import losses
+from mlemb.functional._arrays import known_labels, ratio
+from mlemb.functional.sparse import Features
+from mlemb.methods._shared import in_blocks, optimize, tuned_threshold
+from mlemb.networks import MLP
+from mlemb.networks.dropout import dropout
+from mlemb.training import Objective, Report, Settings, TrainingData
+from mlemb.training.loop import Progress, Terms, static
+
+__all__ = [
+    "OBJECTIVE",
+    "Config",
+    "Model",
+    "embed_features",
+    "embed_labels",
+    "fit",
+    "init",
+    "loss",
+    "predict",
+    "scores",
+]
+
+# The authors' code sharpens its sigmoid outputs by this factor in the pairwise loss.
+_SHARPNESS = 5.0
+
+
+class Config(struct.PyTreeNode):
+    """C2AE's settings.
+
+    Attributes:
+        alpha: Weight of the decoding loss.
+        dropout: Dropout rate of the features and of the feature encoder's units.
+        threshold: A label is predicted above this output. None takes the threshold with the best
+            held-out micro-F1.
+        training: How to optimise. Whitening needs a batch larger than the code.
+        n_components: The size of a code. None is 0.8 L, but from 2 to 32.
+        hidden: Hidden widths of the label encoder and of the decoder.
+        feature_hidden: Hidden widths of the feature encoder.
+        signed_labels: Whether the label encoder sees ``1/|pos|``, ``-1/|neg|`` and 0 for unknown,
+            in place of 1 and 0. ``init`` turns it on if any label is unknown.
+        n_labels: The number of labels. ``init`` finds it.
+    """
+
+    alpha: Any = 20.0
+    dropout: Any = 0.2
+    threshold: Any = None
+    training: Settings = Settings(learning_rate=2e-3, n_steps=1000, batch_size=128)
+    n_components: int | None = static(None)
+    hidden: tuple[int, ...] = static((128,))
+    feature_hidden: tuple[int, ...] = static((128, 128))
+    signed_labels: bool = static(False)
+    n_labels: int = static(0)
+
+
+class Model(struct.PyTreeNode):
+    """A fitted C2AE: the completed config, the parameters, the threshold and the report."""
+
+    config: Config
+    params: Any
+    threshold: Array
+    report: Report
+
+
+class Network(nn.Module):
+    """Both encoders and the decoder."""
+
+    config: Config
+
+    def setup(self) -> None:
+        """Declare the layers."""
+        c = self.config
+        size = c.n_components or min(max(round(0.8 * c.n_labels), 2), 32)
+        self.feature_encoder = MLP((*c.feature_hidden, size), nn.leaky_relu)
+        self.label_encoder = MLP((*c.hidden, size), nn.leaky_relu)
+        self.decoder = MLP((*c.hidden, c.n_labels), nn.leaky_relu)
+
+    def encode_features(self, x: Features, key: Array | None = None) -> Array:
+        """The code of each row's features."""
+        rate = self.config.dropout
+        return self.feature_encoder(dropout(key, x, rate), key, rate)
+
+    def encode_labels(self, y: ArrayLike, known: Array | None = None) -> Array:
+        """The code of each label set."""
+        present, known = known_labels(y, known)
+        if not self.config.signed_labels:
+            return self.label_encoder(present)
+        plus, minus = (ratio(a, a.sum(-1, keepdims=True)) for a in (present, known - present))
+        return self.label_encoder(plus - minus)
+
+    def decode(self, code: Array) -> Array:
+        """The outputs for a code, from 0 to 1."""
+        return nn.sigmoid(self.decoder(code))
+
+    def __call__(self, batch: TrainingData, key: Array | None = None) -> tuple[Array, Array, Array]:
+        """Feature codes, label codes, and the outputs for the label codes."""
+        code_y = self.encode_labels(batch.labels, batch.known)
+        return self.encode_features(batch.features, key), code_y, self.decode(code_y)
+
+
+@jax.jit
+def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
+    """Draw the parameters, and complete the config."""
+    signed = config.signed_labels or data.known is not None
+    config = config.replace(n_labels=data.n_labels, signed_labels=signed)
+    return Network(config).init(key, data.take(slice(1))), config
+
+
+def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
+    """The gap between the codes, their distance from whiteness, and the decoding loss."""
+    code_x, code_y, outputs = Network(config).bind(params)(batch, key)
+    alignment = jnp.sum((code_x - code_y) ** 2, -1).mean()
+    whitening = (_colour(code_x) + _colour(code_y)) / 2
+    per_row = losses.pairwise_exponential(batch.labels, _SHARPNESS * outputs, where=batch.known)
+    terms = {"alignment": alignment, "whitening": whitening, "decoding": per_row.mean()}
+    return alignment + whitening + config.alpha * per_row.mean(), terms
+
+
+def fit(
+    key: Array,
+    config: Config,
+    data: TrainingData,
+    validation: TrainingData | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Model:
+    """Train, then choose the threshold on ``validation``, or without it on the training rows."""
+    params, config, report = optimize(key, init, OBJECTIVE, config, data, validation, progress)
+    return Model(config, params, _threshold(params, config, validation or data), report)
+
+
+def scores(model: Model, x: Features) -> Array:
+    """The decoded feature codes less the threshold, shape ``[n, L]``."""
+    return in_blocks(lambda rows: _decode(model.params, model.config, rows), x) - model.threshold
+
+
+def predict(model: Model, x: Features) -> Array:
+    """The labels that score above the threshold."""
+    return scores(model, x) > 0
+
+
+def embed_features(model: Model, x: Features) -> Array:
+    """The codes of rows ``[n, p]``."""
+    return in_blocks(Network(model.config).bind(model.params).encode_features, x)
+
+
+def embed_labels(model: Model, y: ArrayLike) -> Array:
+    """The codes of label sets ``[n, L]``."""
+    return Network(model.config).bind(model.params).encode_labels(y)
+
+
+def _colour(codes: Array) -> Array:
+    """How far the codes' second moment is from the identity."""
+    return jnp.sum((codes.T @ codes / len(codes) - jnp.eye(codes.shape[1])) ** 2)
+
+
+def _decode(params: Any, config: Config, x: Features) -> Array:
+    network = Network(config).bind(params)
+    return network.decode(network.encode_features(x))
+
+
+@jax.jit
+def _threshold(params: Any, config: Config, data: TrainingData) -> Array:
+    if config.threshold is not None:
+        return jnp.asarray(config.threshold, float)
+    return tuned_threshold(lambda rows: _decode(params, config, rows), data)
+
+
+def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
+    outputs = in_blocks(lambda rows: _decode(params, config, rows), data.features)
+    per_row = losses.pairwise_exponential(data.labels, _SHARPNESS * outputs, where=data.known)
+    return jnp.average(jnp.log1p(per_row), weights=data.weights)
+
+
+OBJECTIVE = Objective(loss, _held_out)
+"""C2AE for ``training.step``, to use with what ``init`` returns."""

@@ -1,0 +1,249 @@
+"""Feature-aware cost-sensitive label embedding (Chiu and Lin, 2018).
+
+A Siamese network places label sets so that the distance from a truth to a prediction is
+``delta(cost)``. A feature network pulls the truths towards where features can reach them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from mlemb.functional import costs, losses
+from mlemb.functional._arrays import map_blocks, rows_per_block
+from mlemb.functional.decoding import candidate_margins, nearest_candidate
+from mlemb.functional.sampling import sample_pairs, sample_rows
+from mlemb.functional.sparse import Features
+from mlemb.methods._shared import distinct_sets, in_blocks, optimize, require_known
+from mlemb.networks import MLP
+from mlemb.networks.dropout import dropout
+from mlemb.training import Objective, Report, Settings, TrainingData
+from mlemb.training.loop import Progress, Terms, draw_rows, static
+
+__all__ = [
+    "OBJECTIVE",
+    "Config",
+    "Model",
+    "distinct_sets",
+    "embed_features",
+    "embed_labels",
+    "fit",
+    "init",
+    "loss",
+    "predict",
+    "scores",
+]
+
+
+class Config(struct.PyTreeNode):
+    """FaCLE's settings.
+
+    Attributes:
+        cost: The cost to embed, as a ``Cost``; see ``costs.get``.
+        alpha: Weight of the feature-aware term (equation 2). 0 gives DCLE.
+        dropout: Dropout rate of the feature network's input and hidden units.
+        n_triples: None trains on all pairs between ``batch_size`` truths and as many predictions.
+            A number fixes a sample of that many triples, as Algorithm 1 does, and goes through it
+            ``batch_size`` at a time.
+        training: How to optimise.
+        n_components: The embedding size, m. None is L, but from 8 to 64.
+        hidden: The label network's hidden widths. None is two layers of 2L, but from 64 to 256.
+        feature_hidden: The feature network's hidden widths. None leaves that network out, which
+            is DCLE without its price.
+        drop_inputs: Whether dropout reaches the features themselves.
+        delta: The monotonic function from a cost to a distance.
+        bits: The additional bit of a truth and of a prediction. ``init`` finds them.
+        unit: A typical distance, in which the networks and the loss work so that every cost
+            trains alike. ``init`` finds it.
+    """
+
+    cost: costs.Cost = costs.f1
+    alpha: Any = 0.03
+    dropout: Any = 0.3
+    n_triples: Any = None
+    training: Settings = Settings(learning_rate=3e-3, n_steps=1000, batch_size=64)
+    n_components: int | None = static(None)
+    hidden: tuple[int, ...] | None = static(None)
+    feature_hidden: tuple[int, ...] | None = static((128,))
+    drop_inputs: bool = static(True)
+    delta: Callable[[Array], Array] = static(jnp.sqrt)
+    bits: Any = None
+    unit: Any = None
+
+
+class Model(struct.PyTreeNode):
+    """A fitted FaCLE: the completed config, both networks' parameters, and the report."""
+
+    config: Config
+    params: Any
+    report: Report
+
+
+@jax.jit
+def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
+    """Draw the parameters, and complete the config with its sizes, bits and unit."""
+    require_known(data, "FaCLE")
+    probe_key, label_key, feature_key = jax.random.split(key, 3)
+    sets = data.labels[sample_rows(probe_key, data.weights, size=256)]
+    targets = config.delta(costs.cost_matrix(config.cost, sets, sets))
+    unit = jnp.sqrt(jnp.mean(targets**2))
+    width = min(max(2 * data.n_labels, 64), 256)
+    config = config.replace(
+        n_components=config.n_components or min(max(data.n_labels, 8), 64),
+        hidden=(width, width) if config.hidden is None else config.hidden,
+        bits=jnp.where(_is_symmetric(config.cost, sets), 0.5, jnp.arange(2.0)),
+        unit=jnp.where(unit > 0, unit, 1),
+    )
+    params = {"labels": _network(config, config.hidden).init(label_key, _with_bit(sets, 0.0))}
+    if config.feature_hidden is not None:
+        network = _network(config, config.feature_hidden)
+        params["features"] = network.init(feature_key, data.features[:1])
+    return params, config
+
+
+def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
+    """Equation 2, with both terms as means, in squared units.
+
+    The first half of the batch plays the truths and the second half the predictions.
+    """
+    half = batch.n_rows // 2
+    y_true, y_pred = batch.labels[:half], batch.labels[half:]
+    z = _encode(params, config, batch.labels, jnp.repeat(config.bits, half)[:, None])
+    z_true, z_pred = z[:half], z[half:]
+
+    if config.n_triples is None:
+        target = config.delta(costs.cost_matrix(config.cost, y_true, y_pred))
+        stress = losses.stress_matrix(z_true, z_pred, target / config.unit).mean()
+    else:
+        target = config.delta(config.cost(y_true, y_pred))
+        stress = losses.stress(z_true, z_pred, target / config.unit).mean()
+    if config.feature_hidden is None:
+        return stress, {"stress": stress}
+
+    z_features = _regress(params, config, batch.features[:half], key)
+    # At alpha = 0 the feature network still learns the codes, but no longer moves them.
+    aware = config.alpha > 0
+    z_target = jnp.where(aware, z_true, jax.lax.stop_gradient(z_true))
+    regression = jnp.sum((z_features - z_target) ** 2, -1).mean()
+    total = stress + jnp.where(aware, config.alpha, 1) * regression
+    return total, {"stress": stress, "regression": regression}
+
+
+def fit(
+    key: Array,
+    config: Config,
+    data: TrainingData,
+    validation: TrainingData | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Model:
+    """Train both networks (Algorithm 1).
+
+    Example:
+        >>> data = TrainingData.create(jnp.eye(3), jnp.eye(3))
+        >>> model = fit(jax.random.key(0), Config(dropout=0.0), data)
+        >>> predict(model, data.features, data.labels).argmax(1).tolist()
+        [0, 1, 2]
+    """
+    params, config, report = optimize(key, init, OBJECTIVE, config, data, validation, progress)
+    return Model(config, params, report)
+
+
+def embed_labels(model: Model, y: ArrayLike, *, role: str = "truth") -> Array:
+    """Embed label sets ``[n, L]`` in the role of ``"truth"`` or of ``"prediction"``."""
+    if role not in ("truth", "prediction"):
+        raise ValueError(f"role must be 'truth' or 'prediction', but it is {role!r}.")
+    config, y = model.config, jnp.asarray(y)
+    bit = config.bits[int(role == "prediction")]
+    size = rows_per_block(max(y.shape[1], 1024))
+    return config.unit * map_blocks(lambda rows: _encode(model.params, config, rows, bit), y, size)
+
+
+def embed_features(model: Model, x: Features) -> Array:
+    """Where the feature network places rows ``[n, p]`` in the embedding."""
+    if model.config.feature_hidden is None:
+        raise ValueError("This model has no feature network, since feature_hidden is None.")
+    return model.config.unit * in_blocks(lambda rows: _regress(model.params, model.config, rows), x)
+
+
+def predict(model: Model, x: Features, candidates: ArrayLike) -> Array:
+    """The nearest candidate set to each row, with the feature network as regressor (Algorithm 2).
+
+    The paper's candidates are ``distinct_sets(data.labels)[0]``.
+    """
+    codes = embed_labels(model, candidates, role="prediction")
+    return nearest_candidate(embed_features(model, x), codes, candidates)
+
+
+def scores(model: Model, x: Features, candidates: ArrayLike) -> Array:
+    """One score a label, positive exactly where ``predict`` is true."""
+    codes = embed_labels(model, candidates, role="prediction")
+    return candidate_margins(embed_features(model, x), codes, candidates)
+
+
+def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
+    """The stress of held-out rows, plus the feature network's error on them."""
+    others = data.take(slice(256))
+    z_pred = _encode(params, config, others.labels, config.bits[1])
+
+    def errors(rows: TrainingData) -> Array:
+        z_true = _encode(params, config, rows.labels, config.bits[0])
+        target = config.delta(costs.cost_matrix(config.cost, rows.labels, others.labels))
+        stress = losses.stress_matrix(z_true, z_pred, target / config.unit)
+        error = jnp.average(stress, 1, others.weights)
+        if config.feature_hidden is None:
+            return error
+        return error + jnp.sum((_regress(params, config, rows.features) - z_true) ** 2, -1)
+
+    return jnp.average(map_blocks(errors, data, 1024), weights=data.weights)
+
+
+def _draw(key: Array, step: Array, settings: Settings, config: Config, weights: Array) -> Array:
+    """The rows of the truths, then those of the predictions."""
+    size = settings.batch_size
+    if config.n_triples is None:
+        return draw_rows(key, step, settings.replace(batch_size=2 * size), config, weights)
+    # Triple i always comes from key i, so the sample is fixed without being stored.
+    triples = (step * size + jnp.arange(size)) % config.n_triples
+    pairs = jax.vmap(lambda i: sample_pairs(jax.random.fold_in(key, i), weights, size=1))(triples)
+    return jnp.concatenate(pairs)[:, 0]
+
+
+OBJECTIVE = Objective(loss, _held_out, _draw)
+"""FaCLE for ``training.step``, to use with what ``init`` returns."""
+
+
+def _is_symmetric(cost: costs.Cost, sets: Array) -> Array:
+    # With their complements, the sets switch every label on and off, however rare it is.
+    probes = jnp.concatenate([sets, ~sets[:16]])
+    matrix = costs.cost_matrix(cost, probes, probes)
+    return jnp.allclose(matrix, matrix.T, rtol=1e-4, atol=1e-6 * jnp.nanmax(matrix), equal_nan=True)
+
+
+def _network(config: Config, hidden: tuple[int, ...] | None) -> MLP:
+    assert hidden is not None and config.n_components is not None, "init completes the config"  # noqa: PT018
+    return MLP((*hidden, config.n_components))
+
+
+def _with_bit(y: Array, bit: ArrayLike) -> Array:
+    return jnp.hstack([y.astype(float), jnp.broadcast_to(bit, (len(y), 1))])
+
+
+def _encode(params: Any, config: Config, y: Array, bit: ArrayLike) -> Array:
+    network = _network(config, config.hidden)
+    return _unit_length(network.apply(params["labels"], _with_bit(y, bit)))
+
+
+def _regress(params: Any, config: Config, x: Features, key: Array | None = None) -> Array:
+    x = dropout(key, x, config.dropout) if config.drop_inputs else x
+    network = _network(config, config.feature_hidden)
+    return _unit_length(network.apply(params["features"], x, key, config.dropout))
+
+
+def _unit_length(z: Any) -> Array:
+    """Start distances near one unit, whatever the embedding size."""
+    return z / z.shape[-1] ** 0.5

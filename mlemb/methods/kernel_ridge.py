@@ -1,0 +1,191 @@
+"""Kernel ridge regression with a Gaussian kernel, tuned by closed-form leave-one-out.
+
+Up to ``max_exact`` rows the solution is exact. Past that it is the Nyström approximation on
+``n_landmarks`` rows, whose time and memory are linear in the number of rows.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mlemb.functional._arrays import exact_matmul, map_blocks, ratio, rows_per_block, sum_blocks
+from mlemb.functional.neighbors import squared_distances
+from mlemb.functional.sparse import Features, to_dense
+from mlemb.training.loop import static
+
+__all__ = ["Config", "Model", "fit", "predict"]
+
+_SEARCH_ROWS = 768
+_BLOCK_ROWS = 2048
+
+
+class Config(struct.PyTreeNode):
+    """The grids to search, and where the approximation starts.
+
+    Attributes:
+        gammas: Inverse squared widths, in units of one over the mean squared distance of rows.
+            They are compared on at most 768 rows.
+        penalties: Ridge penalties, for row weights of mean 1.
+        max_exact: The most rows for the exact solution.
+        n_landmarks: How many rows span the approximation.
+    """
+
+    gammas: Any = (0.25, 0.5, 1.0, 2.0, 4.0)
+    penalties: Any = (0.003, 0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0, 30.0)
+    max_exact: int = static(3072)
+    n_landmarks: int = static(2048)
+
+
+class Model(struct.PyTreeNode):
+    """The function ``exp(-gamma ‖x - points‖²) @ coefficients + intercept``, and its penalty."""
+
+    points: Features
+    coefficients: Array
+    intercept: Array
+    gamma: Array
+    penalty: Array
+
+
+@jax.jit
+def fit(
+    key: Array, config: Config, x: Features, targets: Array, weights: Array
+) -> tuple[Model, Array]:
+    """Fit with the width and penalty of least leave-one-out error. The intercept is free.
+
+    Args:
+        key: A random key, for the rows that compare widths and for the landmarks.
+        config: The grids.
+        x: Dense or sparse rows, shape ``[n, p]``.
+        targets: Shape ``[n, t]``.
+        weights: Row weights, shape ``[n]``; 0 for padding.
+
+    Returns:
+        The model, and each row's prediction by the model fitted without it, shape ``[n, t]``.
+    """
+    n, targets = len(weights), jnp.asarray(targets, float)
+    weights = weights * jnp.count_nonzero(weights) / weights.sum()
+    penalties = jnp.asarray(config.penalties, float)
+    shuffled = jnp.argsort(jnp.where(weights > 0, jax.random.uniform(key, (n,)), 2))
+
+    with jax.default_matmul_precision("highest"):
+        sample = shuffled[:_SEARCH_ROWS]
+        gamma = _choose_gamma(config, x[sample], targets[sample], weights[sample], penalties)
+        if n <= config.max_exact:
+            kernel = jnp.exp(-gamma * _distances(x, x))
+            points, solution = x, _exact(kernel, targets, weights, penalties)
+        else:
+            landmarks = shuffled[: config.n_landmarks]
+            points = x[landmarks]
+            solution = _nystrom(x, points, gamma, targets, weights, penalties)
+    coefficients, intercept, penalty, left_out = solution
+    return Model(points, coefficients, intercept, gamma, penalty), left_out
+
+
+def predict(model: Model, x: Features) -> Array:
+    """Predict the targets of rows ``[n, p]``."""
+
+    def block(rows: Features) -> Array:
+        kernel = jnp.exp(-model.gamma * _distances(rows, model.points))
+        return exact_matmul(kernel, model.coefficients) + model.intercept[None]
+
+    return map_blocks(block, x, _BLOCK_ROWS)
+
+
+def _distances(a: Features, b: Features) -> Array:
+    """Squared distances, with only a block of either side dense at a time."""
+    size = max(rows_per_block(a.shape[1]), 16)
+
+    def from_block(rows: Features) -> Array:
+        dense = to_dense(rows)
+        return map_blocks(lambda others: squared_distances(dense, to_dense(others)).T, b, size).T
+
+    return map_blocks(from_block, a, size)
+
+
+def _choose_gamma(config: Config, x: Features, t: Array, w: Array, penalties: Array) -> Array:
+    squares = _distances(x, x)
+    gammas = jnp.asarray(config.gammas, float) * ratio(w.sum() ** 2, w @ squares @ w, 1.0)
+    if len(gammas) == 1:
+        return gammas[0]
+
+    def error(gamma: Array) -> Array:
+        return _error(t - _exact(jnp.exp(-gamma * squares), t, w, penalties)[-1], w)
+
+    return gammas[jnp.argmin(jax.lax.map(error, gammas))]
+
+
+def _error(residuals: Array, w: Array) -> Array:
+    return w @ jnp.sum(residuals**2, 1)
+
+
+def _exact(kernel: Array, t: Array, w: Array, penalties: Array) -> tuple[Array, ...]:
+    """Solve for every penalty from one eigendecomposition, and keep the best."""
+    root = jnp.sqrt(w)
+    # Padding gets distinct eigenvalues of its own, so that it mixes with no real row.
+    apart = jnp.diag(jnp.where(w > 0, 0, -1 - jnp.arange(len(w)) / len(w)))
+    values, vectors = jnp.linalg.eigh(root[:, None] * kernel * root[None] + apart)
+    mean = w @ t / w.sum()
+    ones, rotated = root @ vectors, vectors.T @ (root[:, None] * (t - mean[None]))
+
+    def solve(penalty: Array) -> tuple[Array, Array, Array]:
+        inverse = 1 / (jnp.maximum(values, 0) + penalty)
+        total = ones @ (inverse * ones)
+        shift = (inverse * ones) @ rotated / total
+        dual = vectors @ (inverse[:, None] * (rotated - jnp.outer(ones, shift)))
+        diagonal = vectors**2 @ inverse - (vectors @ (inverse * ones)) ** 2 / total
+        return root[:, None] * dual, mean + shift, ratio(dual, (root * diagonal)[:, None])
+
+    penalty = penalties[jnp.argmin(jax.lax.map(lambda p: _error(solve(p)[2], w), penalties))]
+    coefficients, intercept, residuals = solve(penalty)
+    return coefficients, intercept, penalty, t - residuals
+
+
+def _nystrom(
+    x: Features, points: Features, gamma: Array, t: Array, w: Array, penalties: Array
+) -> tuple[Array, ...]:
+    """Ridge regression on the whitened kernel with the landmarks, a block of rows at a time."""
+    size = points.shape[0]
+    inner = jnp.exp(-gamma * _distances(points, points)) + 1e-3 * jnp.eye(size)
+    whiten = jax.scipy.linalg.solve_triangular(
+        jnp.linalg.cholesky(inner), jnp.eye(size), lower=True
+    ).T
+    # Nearly centring the kernel first keeps the sums below from cancelling.
+    centre, t_mean = inner.mean(0, keepdims=True), w @ t / w.sum()
+    rows = (x, t - t_mean[None], w)
+
+    def kernel(block: Features) -> Array:
+        return jnp.exp(-gamma * _distances(block, points)) - centre
+
+    def moments(block: tuple[Features, Array, Array]) -> tuple[Array, Array, Array]:
+        phi = kernel(block[0]) @ whiten
+        weighted = block[2][:, None] * phi
+        return weighted.sum(0), weighted.T @ phi, weighted.T @ block[1]
+
+    total, gram, right = sum_blocks(moments, rows, _BLOCK_ROWS)
+    values, vectors = jnp.linalg.eigh(gram - jnp.outer(total, total) / w.sum())
+    basis, offset, right = whiten @ vectors, total @ vectors / w.sum(), vectors.T @ right
+
+    def left_out(block: tuple[Features, Array, Array], penalties: Array) -> Array:
+        phi = kernel(block[0]) @ basis - offset[None]
+
+        def residuals(penalty: Array) -> Array:
+            inverse = 1 / (jnp.maximum(values, 0) + penalty)
+            leverage = block[2] * (phi**2 @ inverse + 1 / w.sum())
+            fitted = phi @ (inverse[:, None] * right)
+            return (block[1] - fitted) / jnp.maximum(1 - leverage, 1e-4)[:, None]
+
+        return jax.lax.map(residuals, penalties)
+
+    # The error of a few thousand rows is enough to choose among a dozen penalties.
+    some = jax.tree.map(lambda a: a[:: -(-len(w) // (2 * _BLOCK_ROWS))], rows)
+    errors = jax.vmap(partial(_error, w=some[2]))(left_out(some, penalties))
+    penalty = penalties[jnp.argmin(errors)]
+    solution = right / (jnp.maximum(values, 0) + penalty)[:, None]
+    coefficients = basis @ solution
+    intercept = t_mean - offset @ solution - centre[0] @ coefficients
+    residuals = map_blocks(lambda block: left_out(block, penalty[None])[0], rows, _BLOCK_ROWS)
+    return coefficients, intercept, penalty, t - residuals

@@ -1,0 +1,97 @@
+"""Multi-label k nearest neighbours (Zhang and Zhou, 2007).
+
+For each label, Bayes' rule turns the number of neighbours that have it into a probability.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mlemb.functional.neighbors import nearest_neighbors
+from mlemb.functional.sparse import Features
+from mlemb.training import TrainingData
+from mlemb.training.loop import Progress, static
+
+__all__ = ["Config", "Model", "fit", "predict", "scores"]
+
+
+class Config(struct.PyTreeNode):
+    """ML-kNN's settings.
+
+    Attributes:
+        smoothing: The count added to every tally, s.
+        n_neighbors: How many neighbours are counted, k.
+    """
+
+    smoothing: Any = 1.0
+    n_neighbors: int = static(10)
+
+
+class Model(struct.PyTreeNode):
+    """The training rows, and each label's log odds given 0 to k neighbours: ``[k + 1, L]``."""
+
+    data: TrainingData
+    log_odds: Array
+
+
+def fit(
+    key: Array,
+    config: Config,
+    data: TrainingData,
+    validation: TrainingData | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Model:
+    """Tally the neighbours of rows with and without each label, each row by its weight.
+
+    A label's neighbours are the nearest rows in which it is known, so partly labelled data take
+    one search a label. The key, held-out rows and progress are not needed.
+    """
+    return Model(data, _log_odds(config, data))
+
+
+def scores(model: Model, x: Features) -> Array:
+    """Each label's posterior log odds, shape ``[n, L]``."""
+    counts = _count(x, model.data, len(model.log_odds) - 1, exclude_self=False)
+    return jnp.take_along_axis(model.log_odds, counts, 0)
+
+
+def predict(model: Model, x: Features) -> Array:
+    """The labels that are more likely present than absent."""
+    return scores(model, x) > 0
+
+
+@jax.jit
+def _log_odds(config: Config, data: TrainingData) -> Array:
+    k, s = config.n_neighbors, config.smoothing
+    counts = _count(data.features, data, k, exclude_self=True)
+    columns = jnp.arange(data.n_labels)[None]
+
+    def log_joint(members: Array) -> Array:
+        weights = data.weights[:, None] * members
+        tally = jnp.zeros((k + 1, data.n_labels)).at[counts, columns].add(weights)
+        total = tally.sum(0, keepdims=True)
+        # The prior's denominator, 2s + n, is the same for both classes and cancels.
+        return jnp.log(s + total) + jnp.log(s + tally) - jnp.log(s * (k + 1) + total)
+
+    absent = ~data.labels if data.known is None else data.known & ~data.labels
+    return log_joint(data.labels) - log_joint(absent)
+
+
+def _count(x: Features, data: TrainingData, k: int, *, exclude_self: bool) -> Array:
+    """How many of each row's neighbours have each label, shape ``[n, L]``."""
+
+    def among(usable: Array, labels: Array) -> Array:
+        distances, rows = nearest_neighbors(
+            x, data.features, k=min(k, data.n_rows), where=usable, exclude_self=exclude_self
+        )
+        return jnp.sum(labels[rows] & jnp.isfinite(distances)[..., None], 1)
+
+    labels, real = jnp.asarray(data.labels), data.weights > 0
+    if data.known is None:
+        return among(real, labels)
+    by_label = (data.known.T, labels.T)
+    return jax.lax.map(lambda one: among(real & one[0], one[1][:, None])[:, 0], by_label).T

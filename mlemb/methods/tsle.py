@@ -1,0 +1,237 @@
+"""Two-stage label embedding with factorization machines (Chen et al., 2019).
+
+Twin encoders, each a factorization layer and then hidden layers, map features and labels to one
+space. A max-margin loss aligns them, and a decoder turns feature codes into label scores.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from mlemb.functional import losses
+from mlemb.functional._arrays import known_labels, ratio
+from mlemb.functional.sparse import Features
+from mlemb.methods._shared import (
+    in_blocks,
+    neighbor_margins,
+    optimize,
+    squared_norm,
+    tuned_threshold,
+    with_neighbor_labels,
+)
+from mlemb.networks import MLP, FactorizationLayer
+from mlemb.networks.dropout import dropout
+from mlemb.networks.mlp import scaled_normal
+from mlemb.training import Objective, Report, Settings, TrainingData
+from mlemb.training.loop import Progress, Terms, static
+
+__all__ = [
+    "OBJECTIVE",
+    "Config",
+    "Model",
+    "embed_features",
+    "embed_labels",
+    "fit",
+    "init",
+    "loss",
+    "predict",
+    "prepare",
+    "scores",
+]
+
+
+class Config(struct.PyTreeNode):
+    """TSLE's settings.
+
+    Attributes:
+        alpha: Weight of the decoding loss (equation 12).
+        l2: Weight of the squared norm of all parameters, λ.
+        dropout: Dropout rate of the features and of the feature encoder's units.
+        threshold: A label is predicted above this score; the paper rounds, which is 0.5. None
+            centres each row's scores and takes the threshold with the best held-out micro-F1.
+        training: How to optimise.
+        n_components: The size of a code, d.
+        n_factors: The width of the factorization layers, t.
+        hidden: Hidden widths of each encoder.
+        decoder_hidden: Hidden widths of the decoder.
+        n_neighbors: How many neighbours each row keeps a margin from, k.
+        linear: The kernel view (equation 13): the encoders' hidden layers become linear maps
+            without bias, of which the last is shared.
+        standard_factors: Draw the factors from a standard Gaussian, as the paper says, and not at
+            ``0.5 / sqrt(inputs)``. That usually diverges.
+        label_prior: Each label's frequency, which the label encoder sees in place of an unknown
+            label. ``init`` finds it.
+    """
+
+    alpha: Any = 10.0
+    l2: Any = 1e-3
+    dropout: Any = 0.3
+    threshold: Any = None
+    training: Settings = Settings(learning_rate=2e-3, n_steps=1500, batch_size=64)
+    n_components: int = static(32)
+    n_factors: int = static(128)
+    hidden: tuple[int, ...] = static((64, 64))
+    decoder_hidden: tuple[int, ...] = static((64,))
+    n_neighbors: int = static(3)
+    linear: bool = static(False)
+    standard_factors: bool = static(False)
+    label_prior: Any = None
+
+
+class Model(struct.PyTreeNode):
+    """A fitted TSLE: its config, parameters, threshold and report."""
+
+    config: Config
+    params: Any
+    threshold: Array
+    report: Report
+
+
+class Network(nn.Module):
+    """The twin encoding network and the decoder (figure 1)."""
+
+    config: Config
+
+    def setup(self) -> None:
+        """Declare the layers."""
+        c = self.config
+        start = nn.initializers.normal(1.0) if c.standard_factors else scaled_normal(0.5)
+        self.feature_factors = FactorizationLayer(c.n_factors, start)
+        self.label_factors = FactorizationLayer(c.n_factors, start)
+        if c.linear:
+            self.feature_map = nn.Dense(c.n_factors, use_bias=False)
+            self.shared_map = nn.Dense(c.n_components, use_bias=False)
+        else:
+            self.feature_layers = MLP((*c.hidden, c.n_components))
+            self.label_layers = MLP((*c.hidden, c.n_components))
+        self.decoder = MLP((*c.decoder_hidden, len(c.label_prior)))
+
+    def encode_features(self, x: Features, key: Array | None = None) -> Array:
+        """The code of each row's features."""
+        pooled = self.feature_factors(dropout(key, x, self.config.dropout))
+        if self.config.linear:
+            return self.shared_map(self.feature_map(pooled))
+        return self.feature_layers(pooled, key, self.config.dropout)
+
+    def encode_labels(self, y: Array, known: Array | None = None) -> Array:
+        """The code of each label set (equation 8)."""
+        if known is not None:
+            # The layer is linear in each label, so this is its mean over the unknown ones.
+            y = jnp.where(known, y, jnp.broadcast_to(self.config.label_prior, y.shape))
+        pooled = self.label_factors(y, binary=known is None)
+        return self.shared_map(pooled) if self.config.linear else self.label_layers(pooled)
+
+    def decode(self, x: Features) -> Array:
+        """The label scores of each row's features (equation 9)."""
+        return self.decoder(self.encode_features(x))
+
+    def __call__(
+        self, x: Features, y: Array, known: Array | None, key: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Feature codes, label codes and label scores."""
+        code_x = self.encode_features(x, key)
+        return code_x, self.encode_labels(y, known), self.decoder(code_x)
+
+
+def prepare(config: Config, data: TrainingData) -> TrainingData:
+    """Find each row's neighbours (Algorithm 1, line 1). Call it once, before ``fit``."""
+    return with_neighbor_labels(data, config.n_neighbors)
+
+
+@jax.jit
+def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
+    """Draw the parameters, and complete the config with the labels' frequencies."""
+    labels, known = known_labels(data.labels, data.known)
+    config = config.replace(label_prior=ratio(data.weights @ labels, data.weights @ known))
+    return Network(config).init(key, data.features[:1], data.labels[:1], None), config
+
+
+def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
+    """Equation 12: the encoding loss, the decoding loss and the penalty."""
+    margins = neighbor_margins(batch)
+    # Each row's own labels come first, then its neighbours', so that one pass encodes them all.
+    y, known = jax.tree.map(
+        lambda own, others: jnp.concatenate([own[:, None], others], 1),
+        (batch.labels, batch.known),
+        (batch.extras["labels"], batch.extras["known"]),
+    )
+    code_x, code_y, decoded = Network(config).apply(params, batch.features, y, known, key)  # type: ignore[misc]
+    encoding = losses.max_margin(code_x, code_y[:, 0], code_y[:, 1:], margins).mean()  # type: ignore[index]
+    decoding = losses.pairwise_exponential(batch.labels, decoded, where=batch.known).mean()
+    penalty = config.l2 * squared_norm(params)
+    terms = {"encoding": encoding, "decoding": decoding, "penalty": penalty}
+    return encoding + config.alpha * decoding + penalty, terms
+
+
+def fit(
+    key: Array,
+    config: Config,
+    data: TrainingData,
+    validation: TrainingData | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Model:
+    """Train on rows from ``prepare`` (Algorithm 1), then choose the threshold.
+
+    The threshold is chosen on ``validation``, or without it on the training rows.
+
+    Example:
+        >>> config = Config(dropout=0.0, n_neighbors=1, training=Settings(n_steps=200))
+        >>> data = prepare(config, TrainingData.create(jnp.eye(3), jnp.eye(3)))
+        >>> model = fit(jax.random.key(0), config, data)
+        >>> predict(model, data.features).argmax(1).tolist()
+        [0, 1, 2]
+    """
+    params, config, report = optimize(key, init, OBJECTIVE, config, data, validation, progress)
+    return Model(config, params, _threshold(params, config, validation or data), report)
+
+
+def scores(model: Model, x: Features) -> Array:
+    """The decoder's output less the threshold, shape ``[n, L]``."""
+    return in_blocks(lambda rows: _decode(model.params, model.config, rows), x) - model.threshold
+
+
+def predict(model: Model, x: Features) -> Array:
+    """The labels that score above the threshold."""
+    return scores(model, x) > 0
+
+
+def embed_features(model: Model, x: Features) -> Array:
+    """The codes of rows ``[n, p]``."""
+    network = Network(model.config).bind(model.params)
+    return in_blocks(network.encode_features, x)
+
+
+def embed_labels(model: Model, y: ArrayLike) -> Array:
+    """The codes of label sets ``[n, L]``, in which NaN means unknown."""
+    return Network(model.config).bind(model.params).encode_labels(*known_labels(y, None))
+
+
+def _decode(params: Any, config: Config, x: Features) -> Array:
+    decoded = Network(config).bind(params).decode(x)
+    # The loss leaves each row's offset free, so a shared threshold does better without it.
+    centred = config.threshold is None and decoded.shape[-1] > 1
+    return decoded - decoded.mean(-1, keepdims=True) if centred else decoded
+
+
+@jax.jit
+def _threshold(params: Any, config: Config, data: TrainingData) -> Array:
+    if config.threshold is not None:
+        return jnp.asarray(config.threshold, float)
+    return tuned_threshold(lambda rows: _decode(params, config, rows), data)
+
+
+def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
+    """The decoding loss of held-out rows, on a log scale so that no one row dominates it."""
+    decoded = in_blocks(lambda rows: _decode(params, config, rows), data.features)
+    per_row = losses.pairwise_exponential(data.labels, decoded, where=data.known)
+    return jnp.average(jnp.log1p(per_row), weights=data.weights)
+
+
+OBJECTIVE = Objective(loss, _held_out)
+"""TSLE for ``training.step``, to use with what ``prepare`` and ``init`` return."""
