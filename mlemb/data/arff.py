@@ -147,7 +147,7 @@ def _frame(codes: Any, attributes: list[Attribute]) -> Any:
     """A file with string attributes is a table, whose text an encoder has yet to learn."""
     import pandas as pd
 
-    check_cells(*codes.shape, "features")
+    check_cells(codes.shape[0], len(attributes), "features")
     codes = codes.toarray() if sparse.issparse(codes) else codes
     columns = {}
     for attribute, values in zip(attributes, codes.T, strict=True):

@@ -90,7 +90,7 @@ def _from_arrays(arrays: Mapping[str, Any], options: Options, *, rows_first: boo
     elif not (rows_first and X.shape[0] == Y.shape[0]):
         X, Y = _orient(X, Y)
     check_columns(X.shape[1], "features")
-    check_cells(*Y.shape, "labels")
+    check_cells(Y.shape[0], Y.shape[1], "labels")
     X = sparse.csr_matrix(X, dtype=float) if sparse.issparse(X) else np.ascontiguousarray(X, float)
     features = _names(arrays, "feature_names", X.shape[1])
     labels = _names(arrays, "label_names", Y.shape[1]) if Y.shape[1] else None

@@ -8,9 +8,9 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
-from mlemb.data.errors import DataError, check_cells, show
+from mlemb.data.errors import DataError, check_cells, show, warn
 from mlemb.data.options import Options
-from mlemb.data.selection import fold
+from mlemb.data.selection import MISSING, fold
 
 Row = tuple[int, list[str]]
 """A line number and the cells that start on that line."""
@@ -18,6 +18,7 @@ Row = tuple[int, list[str]]
 SAMPLE_ROWS = 100
 _CELLS_AT_ONCE = 1_000_000
 _NUMBER = re.compile(r"[-+]?[0-9]*+[.,]?+[0-9]*+(?<=[0-9])(?:[eE][-+]?[0-9]+)?")
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _INVISIBLE = " \t\n\r\x0b\x0c\xa0\u2007\u2009\u202f\u3000\u200b\u200e\u200f\ufeff"
 
 
@@ -51,8 +52,8 @@ def expected_names(options: Options) -> set[str]:
 
 def make_grid(rows: Iterator[Row], options: Options) -> Grid:
     """Finds the header in tidy rows and gathers the rows below it."""
-    if options.header:
-        rows = (row for row in rows if row[0] >= (options.header or 0))
+    if first_line := options.header:
+        rows = (row for row in rows if row[0] >= first_line)
     sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         raise DataError("there are no rows")
@@ -62,6 +63,8 @@ def make_grid(rows: Iterator[Row], options: Options) -> Grid:
         at = 0 if options.header else _find_header(sample, expected_names(options))
         header, body = sample[at][1], sample[at + 1 :]
     cells, lines = _gather(chain(body, rows), header)
+    if options.header is None:
+        cells, lines = _without_margins(cells, lines)
     keep = [i for i, name in enumerate(header) if name or (cells[:, i] != "").any()]
     names = [" ".join(header[i].split()) or f"column {i + 1}" for i in keep]
     check_distinct(names)
@@ -144,3 +147,37 @@ def _gather(rows: Iterable[Row], header: list[str]) -> tuple[np.ndarray, list[in
         raise DataError("there are no rows below the header")
     blocks.append(np.array(block, np.dtypes.StringDType()).reshape(-1, width))
     return np.concatenate(blocks), lines
+
+
+def _without_margins(cells: np.ndarray, lines: list[int]) -> tuple[np.ndarray, list[int]]:
+    """Drops a row of units under the header, and totals and notes under the table."""
+    start, end = 0, len(lines)
+    if end > 2 and _is_units(cells[:SAMPLE_ROWS].tolist()):
+        warn(f"line {lines[0]} is taken for a row of units and left out; header= keeps it")
+        start = 1
+    while end - start > 2 and _is_footer(cells[max(start, end - SAMPLE_ROWS) : end].tolist()):
+        end -= 1
+        warn(f"line {lines[end]} is taken for a total or a note and left out; header= keeps it")
+    return cells[start:end], lines[start:end]
+
+
+def _is_units(rows: list[list[str]]) -> bool:
+    """Whether the first row has only dashes, or only words that stand above numbers."""
+    if all(set(cell) <= set("-–—:") for cell in rows[0]):
+        return True
+    columns = [column for column in zip(*rows, strict=True) if column[0]]
+    return (
+        not any(fold(unit) in MISSING or re.match(r"\W*\d", unit) for unit, *_ in columns)
+        and all(any(below) for _, *below in columns)
+        and all(_NUMBER.fullmatch(cell) for _, *below in columns for cell in below if cell)
+    )
+
+
+def _is_footer(rows: list[list[str]]) -> bool:
+    """Whether the last row is a total, or a lone phrase under rows that are mostly full."""
+    first, *rest = filter(None, rows[-1])
+    if rest:
+        return bool(_TOTAL.fullmatch(first)) and all(re.fullmatch(r"[\W\d]+", c) for c in rest)
+    is_phrase = first == rows[-1][0] and " " in first
+    lone = [sum(map(bool, row)) < 3 for row in rows]
+    return is_phrase and not lone[0] and lone == sorted(lone)

@@ -60,6 +60,7 @@ def load(
         decimal: The decimal mark of a table, ``"."`` or ``","``.
         encoding: The encoding of a text file.
         header: The line of a table's column names, counted from 1, or 0 if there are none.
+            Every row below it is then data, even one that looks like units or totals.
         sheet: The name of an Excel sheet.
         tag_separator: What separates the tags in a cell.
         text_columns: Columns of a CSV or Excel file to keep as text, in the forms of ``labels``.

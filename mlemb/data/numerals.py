@@ -3,21 +3,20 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from mlemb.data.errors import DataError, show, warn
 from mlemb.data.grid import Grid
-
-MISSING = frozenset(
-    ["", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"]
-) | {"\\n", "#div/0!", "#value!", "#num!", "#ref!"}
+from mlemb.data.selection import MISSING
 
 _EXPONENT = r"(?:[eE][-+]?+[0-9]{1,3}+)?+"
 # A leading zero or a sixteenth digit marks an identifier, which a float would damage.
 _WHOLE = r"(?:0|[1-9][0-9]{0,14}+)"
-_PLAIN_COLUMN = re.compile(rf"(?:-?+{_WHOLE}(?:\.[0-9]++)?+{_EXPONENT}\n)*+")
+_PLAIN_COLUMN = re.compile(rf"(?:(?:-?+{_WHOLE}(?:\.[0-9]++)?+{_EXPONENT})?+\n)*+")
 _UNIT = re.compile(r"^([-+(]?)[$€£¥₹]\s?|\s?[$€£¥₹%](?=\)?$)")
+_NARROW = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
 _YES_NO = ({"true": 1.0, "false": 0.0}, {"yes": 1.0, "no": 0.0})
 
 
@@ -31,9 +30,11 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 
 def _read(cell: str, decimal: str) -> float | None:
     """The number in a cell, given the decimal mark, or None if it holds none."""
-    text = _UNIT.sub(r"\1", cell.replace("−", "-"), count=1)
-    if text[:1] + text[-1:] == "()":  # Accountants' minus.
+    text = _UNIT.sub(r"\1", cell.translate(_NARROW), count=1)
+    if text[:1] + text[-1:] == "()":  # Accountants' minus signs.
         text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
     if not _GRAMMARS[decimal].fullmatch(text):
         return float(text) if text.lower() in ("inf", "-inf", "infinity", "-infinity") else None
     number = float(re.sub(rf"[^-+0-9eE{decimal}]", "", text).replace(",", "."))
@@ -83,50 +84,48 @@ def _try_column(grid: Grid, position: int, marks: str, required: bool) -> _Colum
     def where(cell: str) -> str:
         return f"{show(cell)} in line {grid.lines[cells.index(cell)]}, column {show(name)}"
 
-    joined = "\n".join(cells) + "\n"
-    if joined.count("\n") == len(cells) and _PLAIN_COLUMN.fullmatch(joined):
-        if "." not in joined:
-            whole = np.array(cells, float)
-            return _Column(
-                name,
-                dict.fromkeys(marks, whole if "e" in joined.lower() else whole.astype(np.int64)),
-            )
-        clear = (cell for cell in cells if "." in cell and _read(cell, ",") is None)
-        if "." in marks and (example := next(clear, None)):
-            return _Column(name, {".": np.array(cells, float)}, where(example))
+    if (values := _plain_numbers(cells)) is not None:
+        pointed = (cell for cell in cells if "." in cell)
+        if not any("." in cell for cell in cells):
+            return _Column(name, dict.fromkeys(marks, values))
+        if "." in marks and (proof := next((c for c in pointed if _read(c, ",") is None), None)):
+            return _Column(name, {".": values}, where(proof))
 
     distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in MISSING]
-    if not distinct and not required and any(cells):
-        return None
+    words = {cell.lower() for cell in distinct}
     for truth in _YES_NO:
-        words = {cell.lower() for cell in distinct}
         if words == set(truth) or (required and words <= set(truth)):
             values = _spread({cell: truth[cell.lower()] for cell in distinct}, cells)
             return _Column(name, dict.fromkeys(marks, values))
-    if not required and sum(
-        any(_read(c, m) is not None for m in marks) for c in distinct[:20]
-    ) == 0 < len(distinct):
+    if not required and all(_read(cell, mark) is None for cell in distinct[:20] for mark in marks):
         return None
 
     tables = {mark: {cell: _read(cell, mark) for cell in distinct} for mark in marks}
     misfits = {m: [cell for cell in distinct if tables[m][cell] is None] for m in marks}
-    if fitting := [mark for mark in marks if not misfits[mark]]:
+    if readings := {mark: _spread(tables[mark], cells) for mark in marks if not misfits[mark]}:
         differing = (cell for cell in distinct if len({tables[m][cell] for m in marks}) > 1)
-        example = next((cell for m in marks for cell in misfits[m]), next(differing, None))
-        readings = {mark: _spread(tables[mark], cells) for mark in fitting}
+        example = next(chain(*misfits.values(), differing), None)
         return _Column(name, readings, where(example) if example else "")
-    words_only = [cell for cell in distinct if all(tables[m][cell] is None for m in marks)]
-    if not words_only:
+    strays = [cell for cell in distinct if all(tables[mark][cell] is None for mark in marks)]
+    if not strays:
         raise _two_marks(where(misfits[","][0]), where(misfits["."][0]))
     if required:
-        raise DataError(f"{where(words_only[0])} is not a number, unlike in the training data")
-    strays = {cell for cell in words_only if not cell.isdigit()}
-    if len(strays) == len(words_only) and 10 * sum(map(strays.__contains__, cells)) <= len(cells):
+        raise DataError(f"{where(strays[0])} is not a number, unlike in the training data")
+    if 5 * sum(map(set(strays).__contains__, cells)) <= len(cells) and not strays[0].isdigit():
         warn(
-            f"{where(words_only[0])} is not a number, so the whole column is read as text; "
+            f"{where(strays[0])} is not a number, so the whole column is read as text; "
             "correct it, or name the column in text_columns="
         )
     return None
+
+
+def _plain_numbers(cells: list[str]) -> np.ndarray | None:
+    """The common case, checked in one pass: blanks and numbers as programs write them."""
+    joined = "\n".join(cells) + "\n"
+    if joined.count("\n") != len(cells) or not _PLAIN_COLUMN.fullmatch(joined):
+        return None
+    values = np.array([cell or "nan" for cell in cells], float)
+    return values.astype(np.int64) if all(cells) and not re.search("[.eE]", joined) else values
 
 
 def _spread(table: dict[str, float] | dict[str, float | None], cells: list[str]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The forms of ``labels=``: which columns of a file hold labels."""
+"""The forms of ``labels=``, and the spellings that names and truth values are known by."""
 
 import fnmatch
 import os
@@ -16,6 +16,8 @@ Labels: TypeAlias = str | int | re.Pattern[str] | os.PathLike[str] | Iterable[st
 _TRUE = ("1", "+1", "1.0", "true", "t", "yes", "y")
 _FALSE = ("0", "-1", "0.0", "-1.0", "false", "f", "no", "n")
 TRUTH = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
+_BLANKS = ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "<na>", "nan", "null", "none")
+MISSING = frozenset([*_BLANKS, "\\n", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"])
 
 
 def fold(name: str) -> str:

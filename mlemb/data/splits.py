@@ -1,7 +1,6 @@
 """Cross-validation folds that keep every label's share."""
 
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,8 +15,8 @@ class IterativeStratifiedKFold(BaseCrossValidator):
     """K folds of equal size in which each label is spread as evenly as possible.
 
     This is iterative stratification (Sechidis, Tsoumakas and Vlahavas, 2011), with two changes: a
-    full fold takes no more rows, and a tie goes to the fold that most lacks the row's other
-    labels. Rows of one group stay in one fold. An unknown (NaN) label counts as absent.
+    full fold takes no more rows, and a tie goes to the fold that most lacks rows and the row's
+    other labels. Rows of one group stay in one fold. An unknown (NaN) label counts as absent.
 
     Args:
         n_splits: The number of folds, at least 2.
@@ -35,7 +34,7 @@ class IterativeStratifiedKFold(BaseCrossValidator):
     def __init__(
         self, n_splits: int = 5, *, random_state: int | np.random.RandomState | None = 0
     ) -> None:
-        if not isinstance(n_splits, Integral) or n_splits < 2:
+        if not isinstance(n_splits, int | np.integer) or n_splits < 2:
             raise ValueError(f"n_splits must be an integer of at least 2, not {n_splits!r}")
         self.n_splits = n_splits
         self.random_state = random_state
@@ -87,7 +86,8 @@ def _assign(counts: sparse.csr_matrix, sizes: np.ndarray, n_folds: int, seed: in
     random = np.random.RandomState(seed)
     weights = 1 / np.maximum(np.asarray(counts.sum(0))[0], 1)
     held = np.zeros((counts.shape[1], n_folds))
-    room = [len(part) for part in np.array_split(range(sizes.sum()), n_folds)]
+    rows = int(sizes.sum())
+    room = [rows // n_folds + (fold < rows % n_folds) for fold in range(n_folds)]
     empty = set(range(n_folds))
     fold_of = np.empty(len(sizes), int)
     luck = random.random_sample((len(sizes), n_folds))
@@ -95,13 +95,14 @@ def _assign(counts: sparse.csr_matrix, sizes: np.ndarray, n_folds: int, seed: in
         entries = slice(counts.indptr[group], counts.indptr[group + 1])
         labels, amounts = counts.indices[entries], counts.data[entries]
         of_rarest = [0] * n_folds if rarest is None else held[rarest].tolist()
-        of_all = ((amounts * weights[labels]) @ held[labels]).tolist()
+        shares = ((amounts * weights[labels]) @ held[labels]).tolist()
+        of_all = [share - free / rows for share, free in zip(shares, room, strict=True)]
         if len(sizes) - done == len(empty):
             choices = list(empty)
         else:
             needed = min(sizes[group], max(room))
             choices = [fold for fold in range(n_folds) if room[fold] >= needed]
-        *_, fold = min((of_rarest[f], of_all[f], -room[f], luck[group, f], f) for f in choices)
+        *_, fold = min((of_rarest[f], of_all[f], luck[group, f], f) for f in choices)
         held[labels, fold] += amounts
         room[fold] -= int(sizes[group])
         empty.discard(fold)

@@ -5,7 +5,7 @@ import importlib
 import io
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from mlemb.data.errors import DataError, check_cells, check_expansion, parsing, show, show_some
@@ -14,6 +14,7 @@ from mlemb.data.options import Options
 from mlemb.data.selection import fold, locate
 
 _MOST_EXCEL_ROWS = 2**20
+_PARQUET_ROWS_AT_ONCE = 256
 
 
 def _require(module: str, extra: str) -> Any:
@@ -36,6 +37,12 @@ def read_parquet(content: bytes) -> Any:
         # Run lengths let a few bytes stand for any number of cells.
         size = max(sum(group.total_byte_size for group in groups), rows * about.num_columns)
         check_expansion(size, len(content))
+        # A dictionary lets them stand for any amount of text, which only decoding reveals.
+        leaves = (file.schema.column(i) for i in range(about.num_columns))
+        if text := [leaf.path for leaf in leaves if leaf.physical_type.endswith("BYTE_ARRAY")]:
+            batches = file.iter_batches(_PARQUET_ROWS_AT_ONCE, columns=text, use_threads=False)
+            for decoded in accumulate(batch.nbytes for batch in batches):
+                check_expansion(decoded, len(content))
         frame = file.read(use_threads=False).to_pandas(use_threads=False)
         return frame.reset_index(drop=not any(frame.index.names))
 

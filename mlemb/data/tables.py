@@ -25,9 +25,7 @@ def read_grid(grid: Grid, options: Options, separator: str | None = None) -> Dat
         return grid.cells[:, position].tolist()
 
     chosen = _choose_labels(names, cells, options)
-    Y, label_names, layout = _labels(
-        chosen, names, cells, lambda i: f"line {grid.lines[i]}", options
-    )
+    Y, label_names, layout = _labels(chosen, names, cells, "line", grid.lines, options)
     rest = sorted(set(range(len(names))) - set(chosen))
     text = {
         *select(options.text_columns, names),
@@ -65,10 +63,15 @@ def read_frame(frame: pd.DataFrame, options: Options) -> Dataset:
         raise DataError("there are no rows")
 
     def cells(position: int) -> list[Any]:
-        return [_as_text(value) for value in frame.iloc[:, position].tolist()]
+        column = frame.iloc[:, position]
+        if column.dtype.kind not in "biuf":
+            return [_as_text(value) for value in column.tolist()]
+        codes, values = column.factorize(use_na_sentinel=False)
+        return np.array([_as_text(value) for value in values.tolist()], object)[codes].tolist()
 
     chosen = _choose_labels(names, cells, options)
-    Y, label_names, layout = _labels(chosen, names, cells, lambda i: f"row {i + 1}", options)
+    rows = range(1, len(frame) + 1)
+    Y, label_names, layout = _labels(chosen, names, cells, "row", rows, options)
     rest = sorted(set(range(len(names))) - set(chosen))
     X = frame.iloc[:, rest].set_axis([names[i] for i in rest], axis=1)
     return Dataset(X, Y, list(X.columns), label_names, layout=layout | _column_kinds(X))
@@ -116,12 +119,19 @@ def _choose_labels(names: list[str], cells: Cells, options: Options) -> list[int
 
 
 def _labels(
-    chosen: list[int], names: list[str], cells: Cells, place: tags.Where, options: Options
+    chosen: list[int],
+    names: list[str],
+    cells: Cells,
+    unit: str,
+    numbers: Sequence[int],
+    options: Options,
 ) -> tuple[np.ndarray, list[str], dict[str, Any]]:
-    def where(position: int) -> tags.Where:
-        return lambda row: f"{place(row)}, column {show(names[position])}"
+    """The labels, their names and their layout. Messages place a row by ``unit`` and number."""
 
-    rows = len(cells(0)) if names else 0
+    def where(position: int) -> tags.Where:
+        return lambda row: f"{unit} {numbers[row]}, column {show(names[position])}"
+
+    rows = len(numbers)
     if not chosen or options.skips_labels:
         return as_labels(np.zeros((rows, 0))), [], {}
     if len(chosen) == 1 and _holds_tags(names[chosen[0]], cells(chosen[0]), options):

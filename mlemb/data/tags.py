@@ -14,9 +14,8 @@ import numpy as np
 
 from mlemb.data.dataset import zero_labels
 from mlemb.data.errors import DataError, show
-from mlemb.data.numerals import MISSING
 from mlemb.data.options import Options
-from mlemb.data.selection import TRUTH, fold
+from mlemb.data.selection import MISSING, TRUTH, fold
 
 Where = Callable[[int], str]
 """Names the place of a column's i-th cell, for a message."""
