@@ -1,8 +1,6 @@
 """Files of named arrays: MATLAB's ``.mat`` and NumPy's ``.npz``."""
 
 import io
-import struct
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,17 +12,15 @@ from mlemb.data.errors import (
     DataError,
     check_cells,
     check_columns,
-    check_expansion,
     parsing,
     show,
     show_some,
 )
+from mlemb.data.matlab import read_matrices
 from mlemb.data.options import Options
 
 _FEATURES = ("data", "x", "features")
 _LABELS = ("target", "targets", "y", "labels", "label")
-_MAT_HEADER_BYTES = 128
-_MAT_COMPRESSED = 15
 
 
 def read_npz(content: bytes, options: Options) -> Dataset:
@@ -41,38 +37,7 @@ def read_npz(content: bytes, options: Options) -> Dataset:
 
 def read_mat(content: bytes, options: Options) -> Dataset:
     """Reads a MATLAB file of version 5 to 7."""
-    from scipy.io import loadmat, whosmat
-
-    if content.startswith(b"MATLAB 7.3"):
-        raise DataError("MATLAB 7.3 files are not supported; save it again with save(..., '-v7')")
-    with parsing("MATLAB"):
-        _check_mat_expansion(content)
-        arrays: dict[str, Any] = {}
-        for key, shape, kind in whosmat(io.BytesIO(content)):
-            arrays[key] = None
-            if key.lower() in (*_FEATURES, *_LABELS):
-                if kind in ("cell", "struct", "object", "char", "function", "opaque"):
-                    raise DataError(f"{show(key)} is a {kind} array, not a matrix of numbers")
-                check_columns(max(shape), "rows or columns")
-                arrays[key] = loadmat(io.BytesIO(content), variable_names=[key])[key]
-                if sparse.issparse(arrays[key]):
-                    arrays[key].check_format()
-    return _from_arrays(arrays, options, rows_first=False)
-
-
-def _check_mat_expansion(content: bytes) -> None:
-    """Measures the compressed variables, which SciPy would expand without a limit."""
-    tag = struct.Struct("<II" if content[126:128] == b"IM" else ">II")
-    position, expanded = _MAT_HEADER_BYTES, 0
-    while position + tag.size <= len(content):
-        kind, size = tag.unpack_from(content, position)
-        position += tag.size
-        if kind == _MAT_COMPRESSED:
-            stream, end = zlib.decompressobj(), min(position + size, len(content))
-            for start in range(position, end, 2**12):
-                expanded += len(stream.decompress(content[start : min(start + 2**12, end)]))
-                check_expansion(expanded, start)
-        position += size
+    return _from_arrays(read_matrices(content, _FEATURES + _LABELS), options, rows_first=False)
 
 
 def _from_arrays(arrays: Mapping[str, Any], options: Options, *, rows_first: bool) -> Dataset:

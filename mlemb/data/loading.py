@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from mlemb.data import arrays, catalogue, files, spreadsheets
+from mlemb.data import arrays, catalogue, files, spreadsheets, tables
 from mlemb.data.alignment import align_features, align_labels
 from mlemb.data.arff import read_arff
 from mlemb.data.arff_syntax import is_arff
@@ -18,6 +18,7 @@ from mlemb.data.delimited import read_delimited
 from mlemb.data.digits import make_digits
 from mlemb.data.errors import DataError, show, suggest
 from mlemb.data.libsvm import is_libsvm, read_libsvm
+from mlemb.data.matlab import is_matlab
 from mlemb.data.options import Options
 from mlemb.data.selection import Labels
 
@@ -96,11 +97,9 @@ def load(
         return _finish(_load_file(path, options), files.stem(path), options)
     import pandas as pd
 
-    from mlemb.data.tables import read_frame
-
     if not isinstance(source, pd.DataFrame):
         raise DataError(f"expected a name, a path or a DataFrame, not {type(source).__name__}")
-    return _finish(read_frame(source, options), "table", options)
+    return _finish(tables.read_frame(source, options), "table", options)
 
 
 def _layout_of(like: Dataset | Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -149,7 +148,7 @@ def _load_file(path: Path, options: Options) -> Dataset:
 
 
 def _read(content: bytes, path: Path, options: Options) -> Dataset:
-    if content.startswith(b"MATLAB") and content[126:128] in (b"IM", b"MI"):
+    if is_matlab(content):
         return arrays.read_mat(content, options)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise DataError("old (.xls) and encrypted workbooks are not supported; save it as .xlsx")
@@ -159,9 +158,9 @@ def _read(content: bytes, path: Path, options: Options) -> Dataset:
             return arrays.read_npz(content, options)
         if "[Content_Types].xml" not in members:
             raise DataError("this zip archive is neither an .xlsx nor an .npz file; unpack it")
-        return _tables().read_grid(spreadsheets.read_excel(content, options), options)
+        return tables.read_grid(spreadsheets.read_excel(content, options), options)
     if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
-        return _tables().read_frame(spreadsheets.read_parquet(content), options)
+        return tables.read_frame(spreadsheets.read_parquet(content), options)
     text = files.decode(content, options.encoding)
     del content
     if is_arff(text):
@@ -169,14 +168,7 @@ def _read(content: bytes, path: Path, options: Options) -> Dataset:
     if options.separator is None and is_libsvm(text):
         return read_libsvm(text, options)
     grid, separator = read_delimited(text, options)
-    return _tables().read_grid(grid, options, separator)
-
-
-def _tables() -> Any:
-    """The module for tables, imported late because it imports pandas."""
-    from mlemb.data import tables
-
-    return tables
+    return tables.read_grid(grid, options, separator)
 
 
 def _finish(data: Dataset, name: str, options: Options) -> Dataset:

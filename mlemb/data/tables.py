@@ -1,10 +1,14 @@
-"""Tables, from a file or in memory: parting the labels from the features."""
+"""Tables, from a file or in memory: parting the labels from the features.
+
+pandas is imported where it is used, so that reading other formats does not wait for it.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from mlemb.data import numerals, tags
 from mlemb.data.dataset import Dataset, as_labels
@@ -13,12 +17,17 @@ from mlemb.data.grid import Grid, check_distinct
 from mlemb.data.options import Options
 from mlemb.data.selection import locate, select
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Cells = Callable[[int], Sequence[Any]]
 """Gives the cells of the column at a position, as text."""
 
 
 def read_grid(grid: Grid, options: Options, separator: str | None = None) -> Dataset:
     """Reads a table of text. A column becomes numbers only if no cell of it would be damaged."""
+    import pandas as pd
+
     names = grid.names
 
     def cells(position: int) -> list[str]:
@@ -78,12 +87,16 @@ def read_frame(frame: pd.DataFrame, options: Options) -> Dataset:
 
 
 def _text_column(cells: list[str]) -> pd.Series:
+    import pandas as pd
+
     text = pd.Series(cells)
     return text.mask(text == "")
 
 
 def _column_kinds(X: pd.DataFrame) -> dict[str, list[str]]:
     """What a later file must agree with. A column that is empty here is left free."""
+    import pandas as pd
+
     filled = [name for name, is_filled in X.notna().any().items() if is_filled]
     is_numeric = X.dtypes.map(pd.api.types.is_numeric_dtype)
     return {
@@ -99,6 +112,8 @@ def _as_text(value: Any) -> str | tuple[str, ...]:
         return str(value)
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
         return tuple(str(_as_text(item)) for item in value)
+    import pandas as pd
+
     return "" if pd.isna(value) else str(value).removesuffix(".0")
 
 

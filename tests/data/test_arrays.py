@@ -1,4 +1,5 @@
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def test_any_orientation_and_coding(read, save, features, labels):
 
 
 def test_sparse_matlab_arrays(read):
-    data = read(mat(X=sparse.csc_matrix(X), Y=sparse.csc_matrix(1.0 * Y.T)))
+    data = read(mat(note={"by": "me"}, X=sparse.csc_matrix(X), Y=sparse.csc_matrix(1.0 * Y.T)))
     assert data.X.format == "csr"
     assert_array_equal(np.c_[data.X.toarray(), data.Y], np.c_[X, Y])
 
@@ -61,3 +62,10 @@ def test_names_and_a_file_without_labels(read):
 def test_mistakes_are_named(read, save, arrays, message):
     with pytest.raises(DataError, match=message):
         read(save(**arrays))
+
+
+def test_a_damaged_type_code_does_not_crash_the_interpreter(read):
+    savemat(file := io.BytesIO(), {"data": X, "target": Y})
+    doubles = struct.pack("II", 9, X.nbytes)
+    with pytest.raises(DataError, match="damaged"):
+        read(file.getvalue().replace(doubles, struct.pack("II", 200, X.nbytes)))

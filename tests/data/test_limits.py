@@ -55,7 +55,7 @@ def test_expansion_inside_containers(refuses):
     refuses(file.getvalue(), "expands")
     savemat(file := io.BytesIO(), {"X": zeros, "Y": zeros}, do_compression=True)
     refuses(file.getvalue(), "expands")
-    repeated = pd.DataFrame({"a": ["word" * 2**10] * 2**10})
+    repeated = pd.DataFrame({"a": ["word" * 2**10] * 2**13})
     refuses(repeated.to_parquet(compression="gzip"), "expands", labels="a")
 
 
