@@ -1,0 +1,111 @@
+"""What the subcommands share."""
+
+import argparse
+import json
+import math
+import os
+import re
+import sys
+import tomllib
+import uuid
+from pathlib import Path
+from typing import Any
+
+from mlemb.experiments import escaping
+
+_MOST_NUMBERS = 100_000
+
+
+def tell(message: str) -> None:
+    """Write one line to standard error."""
+    print("mlemb:", escaping.terminal(" ".join(message.split())), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    """Write strict JSON to standard output, with null for NaN."""
+    print(json.dumps(_finite(value), indent=2, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(inner) for inner in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def check_output(path: Path) -> None:
+    """Refuse a place that cannot be written before the work, not after it."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a file to write.")
+    if not path.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file whole or not at all."""
+    if path.exists() and not path.is_file():
+        path.write_text(text, "utf-8")
+        return
+    path = path.resolve()
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_text(text, "utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cache_compilations() -> None:
+    """Keep compiled programs in the user's cache, unless JAX was told of another place."""
+    import jax
+
+    from mlemb.data.catalogue import cache_folder
+
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    folder = cache_folder() / "compiled"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def names(text: str) -> list[str]:
+    """Read ``a,b,c``."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def numbers(text: str) -> list[int]:
+    """Read numbers and ranges.
+
+    Example:
+        >>> numbers("0-2,7")
+        [0, 1, 2, 7]
+    """
+    found: list[int] = []
+    for part in text.split(","):
+        ends = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
+        if not ends or not 0 <= int(ends[2] or ends[1]) - int(ends[1]) < _MOST_NUMBERS:
+            raise argparse.ArgumentTypeError(f"expected numbers such as 0-4 or 1,3, not {text!r}")
+        found += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    return found
+
+
+def setting(text: str) -> tuple[str, Any]:
+    """Read ``name=value``. The value is TOML, Python's None, True or False, or plain text.
+
+    Example:
+        >>> setting("hidden=[8, 8]"), setting("regressor=forest")
+        (('hidden', [8, 8]), ('regressor', 'forest'))
+    """
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    try:
+        return name, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, {"None": None, "True": True, "False": False}.get(value, value)

@@ -1,0 +1,133 @@
+"""Many jobs as one ``jit(vmap(fit))``, sharded over this host's devices."""
+
+import os
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mlemb.estimators.base import Job
+from mlemb.experiments.identity import digest
+from mlemb.functional.sparse import SparseRows
+
+_BY_RUN = PartitionSpec("runs")
+# A batch stores nothing until all of it is done, and waits for its slowest run.
+_MOST_RUNS_A_DEVICE = 32
+_ASSUMED_MEMORY = 2**33
+
+
+def structure(job: Job) -> Hashable:
+    """Equal for jobs that differ only in numbers, in rows, and in the width of sparse rows."""
+    tables, tables_tree = jax.tree.flatten((job.data, job.validation), is_leaf=_is_sparse)
+    numbers, config_tree = jax.tree.flatten(job.config)
+    columns = [(_is_sparse(t), t.shape[1:], getattr(t, "dtype", None)) for t in tables]
+    kinds = [(np.shape(number), np.result_type(number)) for number in numbers]
+    return job.fit, config_tree, tables_tree, tuple(columns), tuple(kinds)
+
+
+def fingerprint(job: Job) -> str:
+    """Equal for jobs of one structure that give the same model."""
+    return digest(jax.tree.leaves((job.seed, job.config, job.data, job.validation)))
+
+
+class Batcher:
+    """Fits jobs of one structure, ``size`` at a time, with one compiled program.
+
+    Args:
+        jobs: All jobs that it will be given. They are padded to the largest.
+        most: The most jobs in a batch. Batches also shrink until they fit in memory.
+    """
+
+    def __init__(self, jobs: Sequence[Job], most: int | None = None) -> None:
+        leaves = [_leaves(job) for job in jobs]
+        self._shapes = [
+            tuple(map(max, *map(np.shape, same), np.shape(same[0])))
+            for same in zip(*leaves, strict=True)
+        ]
+        tree = jax.tree.structure(_arguments(jobs[0]))
+        devices = jax.local_devices()[: min(len(jobs), most or len(jobs))]
+        mesh = Mesh(np.array(devices), ("runs",))
+        self._tree, self._sharding = tree, NamedSharding(mesh, _BY_RUN)
+        each = most // len(devices) if most else _MOST_RUNS_A_DEVICE
+        while True:
+            # Batches of equal size share the program and waste the least on filling up the last.
+            n_batches = -(-len(jobs) // (each * len(devices)))
+            each = -(-len(jobs) // (n_batches * len(devices)))
+            self.size = each * len(devices)
+            inputs = tuple(
+                jax.ShapeDtypeStruct((self.size, *shape), leaf.dtype, sharding=self._sharding)
+                for shape, leaf in zip(self._shapes, leaves[0], strict=True)
+            )
+            self._program = _compile(jobs[0].fit, mesh, tree, inputs)
+            needed, budget = _bytes_a_device(self._program), device_budget()
+            if needed <= budget or each == 1:
+                break
+            each = max(1, each * budget // needed)
+
+    def fit(self, jobs: Sequence[Job]) -> list[Any]:
+        """The models of up to ``size`` jobs, on the host."""
+        leaves = [_leaves(job) for job in jobs]
+        leaves += leaves[-1:] * (self.size - len(jobs))
+        stacked = list(map(_stack, zip(*leaves, strict=True), self._shapes))
+        arguments = jax.device_put(jax.tree.unflatten(self._tree, stacked), self._sharding)
+        models = jax.device_get(self._program(*arguments))
+        return [jax.tree.map(lambda leaf, i=i: leaf[i, ...], models) for i in range(len(jobs))]
+
+
+def device_budget() -> int:
+    """The bytes that a batch may take on each device."""
+    devices = jax.local_devices()
+    if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
+        return limit // 2
+    return host_budget() // len(devices)
+
+
+@cache
+def host_budget() -> int:
+    """The bytes that waiting jobs, or a batch on the CPU, may take: an eighth of the memory."""
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+    except (AttributeError, ValueError, OSError):
+        return _ASSUMED_MEMORY // 8
+
+
+@lru_cache(maxsize=16)
+def _compile(fit: Callable[..., Any], mesh: Mesh, tree: Any, inputs: tuple[Any, ...]) -> Any:
+    def fit_one(seed: jax.Array, *arguments: Any) -> Any:
+        return fit(jax.random.key(seed), *arguments)
+
+    # With shard_map no device waits for another inside the training loop.
+    sharded = jax.shard_map(
+        jax.vmap(fit_one), mesh=mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
+    )
+    return jax.jit(sharded).lower(*jax.tree.unflatten(tree, inputs)).compile()
+
+
+def _bytes_a_device(program: Any) -> int:
+    if (usage := program.memory_analysis()) is None:
+        return 0
+    return usage.argument_size_in_bytes + usage.temp_size_in_bytes + usage.output_size_in_bytes
+
+
+def _arguments(job: Job) -> tuple[Any, ...]:
+    return job.seed, job.config, job.data, job.validation
+
+
+def _leaves(job: Job) -> list[np.ndarray]:
+    arrays = map(np.asarray, jax.tree.leaves(_arguments(job)))
+    return [a.astype(jax.dtypes.canonicalize_dtype(a.dtype), copy=False) for a in arrays]
+
+
+def _stack(leaves: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros are the padding of everything: rows of weight 0, and empty slots of sparse rows."""
+    stacked = np.zeros((len(leaves), *shape), leaves[0].dtype)
+    for i, leaf in enumerate(leaves):
+        stacked[(i, *map(slice, leaf.shape))] = leaf
+    return stacked
+
+
+def _is_sparse(node: Any) -> bool:
+    return isinstance(node, SparseRows)

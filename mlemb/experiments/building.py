@@ -1,0 +1,93 @@
+"""From a method's description to its estimator."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sklearn.base import clone
+
+from mlemb.data.errors import suggest
+from mlemb.estimators import registry, validation
+from mlemb.estimators.base import MultiLabelClassifier
+from mlemb.experiments.identity import digest
+
+
+def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -> Any:
+    """A new estimator from a name, an import path or an estimator, with its settings checked."""
+    cls, implied = _resolve(estimator) if isinstance(estimator, str) else (type(estimator), {})
+    if not all(hasattr(cls, name) for name in ("fit", "get_params", "set_params")):
+        raise ValueError(f"{estimator!r} is not a scikit-learn estimator.")
+    if paper and not (isinstance(estimator, str) and hasattr(cls, "paper")):
+        raise ValueError(f"paper needs the name of a class with paper(), but it is {estimator!r}.")
+    settings = {name: _value(value) for name, value in (implied | dict(settings)).items()}
+    if isinstance(estimator, str):
+        accepted = inspect.signature(cls).parameters
+        own = {name: value for name, value in settings.items() if name in accepted}
+        try:
+            estimator = cls.paper(**own) if paper else cls(**own)
+        except TypeError as error:
+            raise ValueError(f"Cannot create {cls.__name__}: {error}") from error
+    built = _with_settings(clone(estimator), settings)
+    if isinstance(built, MultiLabelClassifier):
+        validation.check_settings(built, built._rules)
+        if "verbose" in built.get_params(deep=False):
+            built.set_params(verbose=False)
+    return built
+
+
+def named_like(estimator: Any, name: str) -> dict[str, Any]:
+    """The parameters of this name, those of nested estimators too."""
+    return {k: v for k, v in estimator.get_params().items() if k.rpartition("__")[2] == name}
+
+
+def _with_settings(estimator: Any, settings: dict[str, Any]) -> Any:
+    # An inner estimator must be in place before its own settings can be looked up.
+    for name in sorted(settings, key=lambda name: name.count("__")):
+        if name not in (known := estimator.get_params()):
+            kind = type(estimator).__name__
+            raise ValueError(f"{kind} has no setting {name!r}{suggest(name, known)}.")
+        estimator.set_params(**{name: settings[name]})
+    return estimator
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, Mapping) and "estimator" in value:
+        settings = {name: inner for name, inner in value.items() if name != "estimator"}
+        return build(value["estimator"], settings)
+    return clone(value) if hasattr(value, "get_params") and not isinstance(value, type) else value
+
+
+def _resolve(name: str) -> tuple[Any, dict[str, Any]]:
+    if name.lower() in registry.METHODS:
+        entry = registry.METHODS[name.lower()]
+        return entry.load(), dict(entry.settings)
+    home, _, attribute = name.rpartition(":" if ":" in name else ".")
+    if not home:
+        raise ValueError(
+            f"Unknown method {name!r}. Use {', '.join(registry.METHODS)}, or an import path such "
+            "as sklearn.ensemble.RandomForestClassifier."
+        )
+    try:
+        module = _import_file(home) if home.endswith(".py") else importlib.import_module(home)
+        return getattr(module, attribute), {}
+    except (ImportError, AttributeError, SyntaxError, TypeError) as error:
+        raise ValueError(f"Cannot import {name!r}: {error}") from error
+
+
+def _import_file(file: str) -> ModuleType:
+    # Naming the module by its content makes an edit of the file change every run's identity.
+    name = f"{Path(file).stem.replace('.', '_')}_{digest(Path(file).read_bytes())[:12]}"
+    if name not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(name, file)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

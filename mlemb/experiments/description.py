@@ -1,0 +1,199 @@
+"""What an experiment consists of: data sets, methods, measures and a protocol."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from mlemb.data import files
+
+PROTOCOLS = ("facle", "tsle", "kfold", "given")
+
+
+@dataclass(frozen=True)
+class Data:
+    """One data set of an experiment.
+
+    Attributes:
+        source: A ``Dataset``, or anything that ``mlemb.data.load`` takes.
+        name: Its name in the results. By default the name of the set or file.
+        test: A second source with the test rows, for the protocol ``"given"``.
+        top_labels: Keep only this many of the most common labels. Every row stays.
+        options: Passed to ``mlemb.data.load``, such as ``{"labels": "Genre"}``.
+    """
+
+    source: Any
+    name: str = ""
+    test: Any = None
+    top_labels: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _require(isinstance(self.name, str), "name", "text", self.name)
+        _require(isinstance(self.options, Mapping), "options", "a table", self.options)
+        fine = self.top_labels is None or _is_whole(self.top_labels, 1)
+        _require(fine, "top_labels", "a whole number of at least 1", self.top_labels)
+        if isinstance(self.source, str | os.PathLike):
+            _set(self, name=self.name or files.stem(Path(self.source)))
+        else:
+            own = getattr(self.source, "name", "")
+            _set(self, name=self.name or (own if isinstance(own, str) else "") or "data")
+
+
+@dataclass(frozen=True)
+class Method:
+    """One method of an experiment.
+
+    Attributes:
+        estimator: A method's name such as ``"facle"``; a class as ``"package.module.Class"`` or
+            ``"file.py:Class"``; or a scikit-learn estimator that takes a label matrix.
+        label: Its name in the results.
+        settings: Parameters, as ``set_params`` takes them. A mapping with the key ``"estimator"``
+            stands for an estimator with the other keys as its settings.
+        paper: Start from the class's ``paper()`` settings.
+        grid: Values to choose among, for each split and measure, on the validation rows.
+        sweep: Values to report side by side, each combination under its own label.
+        tune_threshold: Predict from the method's scores, with a threshold, and whether to always
+            predict the top label, chosen for each cost on the validation rows.
+        hide_labels: The share of the training labels to hide at random.
+        hide_as: What the method sees in their place: ``"unknown"`` (NaN) or ``"zero"``.
+        datasets: Run on the data sets of these names only.
+    """
+
+    estimator: Any
+    label: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    paper: bool = False
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    tune_threshold: bool = False
+    hide_labels: float = 0.0
+    hide_as: str = "unknown"
+    datasets: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind, words in [
+            ("label", str, "text"),
+            ("paper", bool, "true or false"),
+            ("tune_threshold", bool, "true or false"),
+            *((name, Mapping, "a table") for name in ("settings", "grid", "sweep")),
+        ]:
+            _require(isinstance(getattr(self, name), kind), name, words, getattr(self, name))
+        for name in ("grid", "sweep"):
+            _set(self, **{name: {k: _some(k, v) for k, v in getattr(self, name).items()}})
+        if twice := self.grid.keys() & self.sweep.keys():
+            raise ValueError(f"{min(twice)!r} is in both the grid and the sweep.")
+        share = isinstance(self.hide_labels, Real) and 0 <= self.hide_labels < 1
+        _require(share, "hide_labels", "a number from 0 to below 1", self.hide_labels)
+        _require(self.hide_as in ("unknown", "zero"), "hide_as", "unknown or zero", self.hide_as)
+        if self.datasets is not None:
+            _set(self, datasets=_many("datasets", self.datasets))
+        named = self.estimator if isinstance(self.estimator, str) else type(self.estimator).__name__
+        _set(self, label=self.label or named.replace(":", ".").rpartition(".")[2])
+
+    def runs_on(self, data: Data) -> bool:
+        """Whether the method is to run on a data set."""
+        return self.datasets is None or data.name in self.datasets
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Every method on every data set, split and seed.
+
+    Attributes:
+        datasets: Each a ``Data``, or its source.
+        methods: Each a ``Method``, or its estimator.
+        costs: Costs, or their names. A method with a ``cost`` parameter is fitted for each.
+        metrics: Any of ``"micro_f1"``, ``"macro_f1"``, ``"example_f1"``, ``"precision@K"``,
+            ``"ndcg@K"`` and ``"lrap"``. They judge the fit and predictions for the first cost.
+        protocol: ``"facle"`` (a half, a quarter to validate and a quarter to test), ``"tsle"``
+            (80% and 20%), ``"kfold"`` (stratified folds) or ``"given"`` (train and test files).
+        splits: The numbers of the splits. By default 0 to 4, every fold, or the one given split.
+        seeds: Each split is fitted once for each seed.
+        n_folds: The number of folds of ``"kfold"``.
+
+    Example:
+        >>> Experiment(["digits"], ["facle", Method("tsle", paper=True)]).split_numbers
+        (0, 1, 2, 3, 4)
+    """
+
+    datasets: Sequence[Any]
+    methods: Sequence[Any]
+    costs: Sequence[Any] = ("hamming", "f1")
+    metrics: Sequence[str] = ()
+    protocol: str = "facle"
+    splits: Sequence[int] | None = None
+    seeds: Sequence[int] = (0,)
+    n_folds: int = 5
+
+    def __post_init__(self) -> None:
+        datasets, methods = _some("datasets", self.datasets), _some("methods", self.methods)
+        _set(
+            self,
+            datasets=tuple(data if isinstance(data, Data) else Data(data) for data in datasets),
+            methods=tuple(each if isinstance(each, Method) else Method(each) for each in methods),
+            costs=_many("costs", self.costs),
+            metrics=_many("metrics", self.metrics),
+            seeds=_numbers("seeds", self.seeds),
+            splits=None if self.splits is None else _numbers("splits", self.splits),
+        )
+        _require(self.protocol in PROTOCOLS, "protocol", " or ".join(PROTOCOLS), self.protocol)
+        _require(_is_whole(self.n_folds, 2), "n_folds", "a whole number above 1", self.n_folds)
+        if not self.costs and not self.metrics:
+            raise ValueError("There is nothing to measure: give a cost or a metric.")
+        require_distinct("data set", [data.name for data in self.datasets])
+        for data in self.datasets:
+            require_distinct("method", [each.label for each in self.methods if each.runs_on(data)])
+            if data.test is not None and self.protocol != "given":
+                raise ValueError(
+                    f"{data.name!r} has a test file, which needs the protocol 'given'."
+                )
+
+    @property
+    def split_numbers(self) -> tuple[int, ...]:
+        """The splits to run."""
+        count = {"kfold": self.n_folds, "given": 1}.get(self.protocol, 5)
+        return tuple(range(count) if self.splits is None else self.splits)
+
+
+def require_distinct(kind: str, names: Iterable[Any]) -> None:
+    """Refuse names that would merge different things into one cell of a table."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"The {kind} {name!r} appears twice. Drop one, or rename it.")
+
+
+def _set(frozen: Any, **values: Any) -> None:
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)
+
+
+def _require(fine: bool, name: str, expected: str, value: Any) -> None:
+    if not fine:
+        raise ValueError(f"{name} must be {expected}, but it is {value!r}.")
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _many(name: str, values: Any) -> tuple[Any, ...]:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    _require(is_list, name, "a list", values)
+    return tuple(values)
+
+
+def _some(name: str, values: Any) -> tuple[Any, ...]:
+    values = _many(name, values)
+    _require(bool(values), name, "a list that is not empty", list(values))
+    return values
+
+
+def _numbers(name: str, values: Any) -> tuple[int, ...]:
+    values = _some(name, values)
+    _require(all(_is_whole(v, 0) for v in values), name, "whole numbers from 0 up", list(values))
+    require_distinct(name.removesuffix("s"), values)
+    return tuple(map(int, values))

@@ -1,0 +1,147 @@
+"""Unrolling an experiment into its runs, each of them one fit."""
+
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from mlemb.data import Dataset
+from mlemb.experiments import protocols
+from mlemb.experiments.building import build, named_like
+from mlemb.experiments.description import Experiment, Method, require_distinct
+from mlemb.experiments.identity import describe, digest
+from mlemb.experiments.measures import Measure, measures_of
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A method at one point of its sweep and grid, set up for the measures that it serves."""
+
+    method: Method
+    label: str
+    choice: str
+    estimator: Any
+    measures: tuple[Measure, ...]
+
+    @property
+    def validates(self) -> bool:
+        """Whether anything is chosen on validation rows."""
+        return self.method.tune_threshold or any(len(v) > 1 for v in self.method.grid.values())
+
+
+@dataclass(frozen=True)
+class Run:
+    """A variant on one split of one data set, with one seed."""
+
+    variant: Variant
+    data: Dataset
+    checksum: str
+    number: int
+    split: protocols.Split
+    seed: int
+
+    def new_estimator(self) -> Any:
+        """An unfitted estimator, with whatever in it is unseeded seeded by the seed and split."""
+        estimator = clone(self.variant.estimator)
+        state = int(np.random.default_rng([self.seed, self.number]).integers(2**31 - 1))
+        unseeded = [k for k, v in named_like(estimator, "random_state").items() if v is None]
+        return estimator.set_params(**dict.fromkeys(unseeded, state))
+
+    def training_labels(self) -> np.ndarray:
+        """The labels that the method sees."""
+        method, labels = self.variant.method, self.data.Y[self.split.train]
+        return protocols.hide(labels, method.hide_labels, method.hide_as, self.number)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that the result depends on. Names do not count."""
+        method = self.variant.method
+        identity = {
+            "estimator": self.new_estimator(),
+            "data": self.checksum,
+            "rows": digest(self.split),
+            "split": self.number,
+            "seed": self.seed,
+            "hidden": [method.hide_labels, method.hide_as] if method.hide_labels else None,
+            "validates": self.variant.validates,
+            "tune_threshold": method.tune_threshold,
+            "measures": self.variant.measures,
+        }
+        return describe(identity)
+
+    @cached_property
+    def id(self) -> str:
+        """The checksum of the identity."""
+        return digest(self.identity)
+
+
+def plan(experiment: Experiment) -> list[list[Run]]:
+    """The runs of each method on each data set. A mistake in the description raises here."""
+    measures = measures_of(experiment)
+    variants = [list(_variants(method, measures)) for method in experiment.methods]
+    blocks = []
+    for source in experiment.datasets:
+        wanted = [some for some in variants if some[0].method.runs_on(source)]
+        if not wanted:
+            continue
+        data = protocols.load_data(source)
+        checksum = digest([data.X, data.Y])
+        splits = {
+            number: protocols.make_split(data, experiment.protocol, number, experiment.n_folds)
+            for number in experiment.split_numbers
+        }
+        validating = {
+            number: protocols.with_validation(splits[number], number) for number in splits
+        }
+        blocks += [
+            [
+                Run(variant, data, checksum, number, split, seed)
+                for variant in some
+                for number, split in (validating if variant.validates else splits).items()
+                for seed in experiment.seeds
+            ]
+            for some in wanted
+        ]
+    if not blocks:
+        raise ValueError("None of the methods runs on any of the data sets.")
+    return blocks
+
+
+def decides_for_any_cost(estimator: Any) -> bool:
+    """Whether one fit serves every cost, through ``predict(X, cost=...)``."""
+    if isinstance(estimator, Pipeline):
+        return decides_for_any_cost(estimator[-1])
+    return (
+        hasattr(estimator, "predict") and "cost" in inspect.signature(estimator.predict).parameters
+    )
+
+
+def _variants(method: Method, measures: tuple[Measure, ...]) -> Iterator[Variant]:
+    sweep = _combinations(method.sweep)
+    require_distinct("sweep value", map(_spelled, sweep))
+    for swept, choice in itertools.product(sweep, _combinations(method.grid)):
+        label = f"{method.label} ({_spelled(swept)})" if swept else method.label
+        settings = {**method.settings, **swept, **choice}
+        estimator = build(method.estimator, settings, paper=method.paper)
+        names = [name for name in named_like(estimator, "cost") if name not in settings]
+        if not names or decides_for_any_cost(estimator) or measures[0].cost is None:
+            yield Variant(method, label, _spelled(choice), estimator, measures)
+            continue
+        for cost in dict.fromkeys(measure.cost for measure in measures):
+            for_cost = clone(estimator).set_params(**dict.fromkeys(names, cost))
+            served = tuple(measure for measure in measures if measure.cost == cost)
+            yield Variant(method, label, _spelled(choice), for_cost, served)
+
+
+def _combinations(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+
+def _spelled(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={getattr(v, '__name__', v)}" for name, v in settings.items())

@@ -1,0 +1,98 @@
+"""From a data set's description to its training, validation and test rows."""
+
+import dataclasses
+import inspect
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from mlemb.data import DataError, Dataset, IterativeStratifiedKFold, load
+from mlemb.data.errors import suggest
+from mlemb.experiments.description import Data
+
+
+class Split(NamedTuple):
+    """Row numbers. ``validation`` may be empty."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def load_data(data: Data) -> Dataset:
+    """Read the rows, with those of the test source last, and keep the labels asked for."""
+    known = inspect.signature(load).parameters.keys() - {"source", "like"}
+    for option in data.options.keys() - known:
+        raise DataError(f"{option!r} is not an option of mlemb.data.load{suggest(option, known)}")
+    rows = data.source if isinstance(data.source, Dataset) else load(data.source, **data.options)
+    if isinstance(data.test, Dataset):
+        rows = _joined(rows, data.test)
+    elif data.test is not None:
+        options = {key: value for key, value in data.options.items() if key != "part"}
+        rows = _joined(rows, load(data.test, like=rows, **options))
+    if data.top_labels is not None:
+        counts = (rows.Y[: rows.n_train] == 1).sum(0)
+        kept = np.sort(np.argsort(-counts, kind="stable")[: data.top_labels])
+        names = [rows.label_names[column] for column in kept]
+        rows = dataclasses.replace(rows, Y=rows.Y[:, kept], label_names=names)
+    X = rows.X.tocsr() if sp.issparse(rows.X) else rows.X
+    return dataclasses.replace(rows, X=X, name=data.name)
+
+
+def _joined(train: Dataset, test: Dataset) -> Dataset:
+    if train.X.shape[1] != test.X.shape[1] or train.label_names != test.label_names:
+        raise DataError("the test rows do not have the features and labels of the training rows")
+    if isinstance(train.X, pd.DataFrame):
+        X = pd.concat([train.X, test.X], ignore_index=True)
+    elif sp.issparse(train.X) or sp.issparse(test.X):
+        X = sp.vstack([sp.csr_matrix(train.X), sp.csr_matrix(test.X)], "csr")
+    else:
+        X = np.concatenate([train.X, test.X])
+    return dataclasses.replace(train, X=X, Y=np.r_[train.Y, test.Y], n_train=len(train.Y))
+
+
+def make_split(data: Dataset, protocol: str, number: int, n_folds: int = 5) -> Split:
+    """Split ``number`` of a protocol. Only the FaCLE paper's has validation rows."""
+    n, none = len(data.Y), np.arange(0)
+    order = np.random.default_rng(number).permutation(n)
+    if protocol == "facle":
+        split = Split(order[: n // 2], order[n // 2 : 3 * n // 4], order[3 * n // 4 :])
+    elif protocol == "tsle":
+        split = Split(order[: int(0.8 * n)], none, order[int(0.8 * n) :])
+    elif protocol == "kfold":
+        # Numbers past the last fold go on into further, differently seeded rounds of folds.
+        seed, fold = divmod(number, n_folds)
+        folds = IterativeStratifiedKFold(n_folds, random_state=seed).split(data.Y, data.Y)
+        train, test = list(folds)[fold]
+        split = Split(train, none, test)
+    elif data.n_train is None:
+        raise DataError(f"the protocol 'given' needs a test file, and {data.name!r} has none")
+    else:
+        split = Split(np.arange(data.n_train), none, np.arange(data.n_train, n))
+    if len(split.train) < 2 or np.isnan(data.Y[split.test]).all():
+        raise DataError(f"{data.name!r} has too few labelled rows to train and test on")
+    return split
+
+
+def with_validation(split: Split, number: int) -> Split:
+    """Hold out a fifth of the training rows, unless the split has validation rows."""
+    if len(split.validation):
+        return split
+    order = np.random.default_rng([number, 1]).permutation(len(split.train))
+    held, kept = np.split(order, [max(len(order) // 5, 1)])
+    return Split(split.train[np.sort(kept)], split.train[np.sort(held)], split.test)
+
+
+def hide(Y: np.ndarray, share: float, hide_as: str, number: int) -> np.ndarray:
+    """Hide labels at random. The same ones are hidden whatever takes their place."""
+    if not share:
+        return Y
+    hidden = np.random.default_rng([number, 2]).random(Y.shape) < share
+    return np.where(hidden, np.nan if hide_as == "unknown" else 0, Y)
+
+
+def take(X: Any, rows: np.ndarray) -> Any:
+    """Select rows of an array, a sparse matrix or a DataFrame."""
+    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]

@@ -1,0 +1,90 @@
+"""The results of an experiment, as data frames and tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlemb.experiments import tables
+from mlemb.experiments.ranking import Ranking, rank
+
+_CELL = ["dataset", "method", "metric"]
+_TIMES = {"fit_seconds": "fit s", "compile_seconds": "compiling s", "predict_seconds": "predict s"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    """What ``run`` returns.
+
+    Attributes:
+        runs: One row for each run and measure, at every point of the grid.
+    """
+
+    runs: pd.DataFrame
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """One row a data set, method, split, seed and measure: the best choice on validation."""
+        runs = self.runs.reset_index(drop=True)
+        loss = runs["validation"].where(runs["is_cost"], -runs["validation"]).fillna(np.inf)
+        best = loss.groupby([runs[key] for key in [*_CELL, "split", "seed"]]).idxmin()
+        return runs.loc[sorted(best)].reset_index(drop=True)
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names of the measures, costs first."""
+        ordered = self.runs.sort_values("is_cost", ascending=False, kind="stable")
+        return list(ordered["metric"].unique())
+
+    def summary(self) -> pd.DataFrame:
+        """The mean test value of each data set, method and measure, with its standard error.
+
+        The error is over splits, whose seeds are averaged first; with one split, over seeds.
+        """
+        frame = self.frame
+        unit = "split" if frame["split"].nunique() > 1 else "seed"
+        units = frame.groupby([*_CELL, unit], sort=False)["test"].mean()
+        values = units.groupby(_CELL, sort=False).agg(mean="mean", standard_error="sem")
+        rest = frame.groupby(_CELL, sort=False).agg(
+            runs=("test", "size"),
+            failed=("test", lambda test: int(test.isna().sum())),
+            **{name: (name, "mean") for name in ["expected", *_TIMES]},
+        )
+        return values.join(rest).reset_index()
+
+    def table(self, format: str = "terminal", *, digits: int = 3) -> str:
+        """Means, errors and seconds, as ``terminal``, ``markdown``, ``latex`` or ``csv``."""
+        summary = self.summary()
+        if format == "csv":
+            return tables.render(list(summary), summary.itertuples(index=False), "csv")
+        metrics, rows = self.metrics, []
+        for names, group in summary.groupby(["dataset", "method"], sort=False):
+            cells = {cell.metric: _figure(cell, digits) for cell in group.itertuples()}
+            seconds = [tables.number(group[name].mean(), 2) for name in _TIMES]
+            rows.append([*names, *(cells.get(metric, "") for metric in metrics), *seconds])
+        header = ["dataset", "method", *metrics, *_TIMES.values()]
+        return tables.render(header, rows, format, text_columns=2)
+
+    def ranks(self, metric: str) -> Ranking:
+        """Compare the methods by one measure, over the data sets on which all of them finished."""
+        summary = self.summary()
+        cells = summary[summary["metric"] == metric]
+        if cells.empty:
+            known = ", ".join(self.metrics)
+            raise ValueError(f"{metric!r} was not measured. The measures are {known}.")
+        cells = cells.assign(mean=cells["mean"].where(cells["failed"] == 0))
+        means = cells.pivot(index="dataset", columns="method", values="mean")
+        is_cost = self.runs.loc[self.runs["metric"] == metric, "is_cost"].iloc[0]
+        return rank(means[cells["method"].unique()].dropna() * (1 if is_cost else -1))
+
+    def __repr__(self) -> str:
+        return self.table()
+
+
+def _figure(cell: Any, digits: int) -> str:
+    if cell.failed == cell.runs:
+        return "failed"
+    text = tables.mean_and_error(cell.mean, cell.standard_error, digits)
+    return f"{text} ({cell.failed} of {cell.runs} failed)" if cell.failed else text

@@ -1,0 +1,98 @@
+"""``run``: from an experiment to its results."""
+
+import os
+import sys
+from typing import Any
+
+import jax
+import pandas as pd
+from tqdm import tqdm
+
+from mlemb.data.catalogue import cache_folder
+from mlemb.experiments import escaping, hosts
+from mlemb.experiments.description import Experiment
+from mlemb.experiments.fitting import carry_out
+from mlemb.experiments.identity import digest
+from mlemb.experiments.planning import Run, plan
+from mlemb.experiments.results import Results
+from mlemb.experiments.store import Store
+
+_FIGURES = ("test", "validation", "expected", "predict_seconds")
+_FACTS = ("fit_seconds", "compile_seconds", "batch_size", "device", "status")
+
+
+def run(
+    experiment: Experiment,
+    store: str | os.PathLike[str] | None = None,
+    *,
+    fresh: bool = False,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Results:
+    """Carry out every run that the store does not hold yet.
+
+    Under ``jax.distributed``, call it on every host. Each takes its share of the runs, and all
+    return all results.
+
+    Args:
+        experiment: What to run.
+        store: The folder of finished runs. By default, one in the user's cache.
+        fresh: Fit everything again.
+        batch_size: The most runs in one compiled batch. 1 fits them one by one.
+        progress: Show the runs done and the time left on standard error.
+    """
+    if batch_size is not None and batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, but it is {batch_size}.")
+    blocks = plan(experiment)
+    runs = [each for block in blocks for each in block]
+    if len(hosts.pooled({digest([each.id for each in runs]): None})) > 1:
+        raise ValueError("The hosts differ in their experiment, data or library versions.")
+    disk = Store(cache_folder() / "runs" if store is None else store)
+    stored = {} if fresh else {each.id: record for each in runs if (record := disk.finished(each))}
+    records = hosts.pooled(stored)
+    shares = _my_shares(blocks, set(records))
+    total, hidden = sum(map(len, shares)), not progress or jax.process_index() > 0
+    if records and not hidden:
+        print(f"{len(records)} finished runs are read from the store.", file=sys.stderr)
+    with tqdm(total=total, unit="run", smoothing=0, disable=hidden or not total) as bar:
+        for block, share in zip(blocks, shares, strict=True):
+            title = f"{block[0].data.name}, {block[0].variant.method.label}"
+            bar.set_description(escaping.terminal(title), refresh=bool(share))
+            new = {}
+            for each, outcome in carry_out(share, batch_size):
+                new[each.id] = disk.write(each, outcome)
+                bar.update()
+            records |= hosts.pooled(new)
+    return Results(pd.DataFrame([row for each in runs for row in _rows(each, records[each.id])]))
+
+
+def _my_shares(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
+    """Deal out the missing runs of each block. A run that appears twice is made once."""
+    shares = []
+    for block in blocks:
+        missing = {each.id: each for each in block if each.id not in done}
+        done = done | missing.keys()
+        shares.append(list(missing.values())[jax.process_index() :: jax.process_count()])
+    return shares
+
+
+def _rows(run: Run, record: dict[str, Any]) -> list[dict[str, Any]]:
+    rows = []
+    for measure in run.variant.measures:
+        scores = record.get("scores", {}).get(measure.name, {})
+        rows.append(
+            {
+                "dataset": run.data.name,
+                "method": run.variant.label,
+                "split": run.number,
+                "seed": run.seed,
+                "metric": measure.name,
+                "is_cost": measure.kind == "cost",
+                "choice": run.variant.choice,
+                **{name: scores.get(name, float("nan")) for name in _FIGURES},
+                **{name: record[name] for name in _FACTS},
+                "error": record.get("error", ""),
+                "run": run.id,
+            }
+        )
+    return rows
