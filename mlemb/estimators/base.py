@@ -73,13 +73,14 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     host. A subclass names its ``_method`` and writes ``_config``.
     """
 
-    _method: ClassVar[ModuleType]
+    _method: ModuleType
     _rules: ClassVar[Mapping[str, validation.Rule]] = {}
     _takes_unknown: ClassVar[bool] = False
     _advice: ClassVar[str] = "Lower learning_rate"
 
     scale: bool
-    random_state: Any = None
+    # A method that draws nothing has no such setting, and must not use up global random numbers.
+    random_state: Any = 0
     verbose: Any = False
     validation_fraction: float = 0.0
 
@@ -100,7 +101,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         fresh._finish(sample, model)
         for name in _fitted_names(self):
             delattr(self, name)
-        vars(self).update({name: getattr(fresh, name) for name in _fitted_names(fresh)})
+        for name in _fitted_names(fresh):
+            setattr(self, name, getattr(fresh, name))
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -152,9 +154,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def _usable(self, sample: Sample) -> Sample:
         """Leave out the rows that can teach nothing."""
-        known = ~np.isnan(sample.labels) & (sample.weights > 0)[:, None]
-        if not known.any():
-            raise ValueError("No label is known: y is NaN in every row that has weight.")
+        known = _known(sample.labels, sample.weights)
         if not known.any(0).all():
             column = int(known.any(0).argmin())
             name = self.label_names_[column] if hasattr(self, "label_names_") else column
@@ -167,7 +167,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         training, held_out = self._hold_out(sample)
         config = self._config(sample)
         data = self._prepare(config, training.to_data())
-        return Job(self._method.fit, self.seed_, config, data, held_out and held_out.to_data())
+        checked_on = None if held_out is None else held_out.to_data()
+        return Job(self._method.fit, self.seed_, config, data, checked_on)
 
     def _prepare(self, config: Any, data: TrainingData) -> TrainingData:
         has_step = hasattr(self._method, "prepare")
@@ -206,14 +207,27 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return self._scaled(validation.check_features(self, X, reset=False))
 
     def _scaled(self, X: Any) -> Any:
-        return X if self.scaler_ is None else self.scaler_.transform(X)
+        return validation.check_unscaled(X) if self.scaler_ is None else self.scaler_.transform(X)
 
     def _compared(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
         predicted = self.predict(X)
-        y = validation.check_labels(y, n_labels=self.n_labels_)
+        y = validation.check_labels(self._same_labels(y), n_labels=self.n_labels_)
         if len(y) != len(predicted):
             raise ValueError(f"X has {len(predicted)} rows, but y has {len(y)}.")
-        return y, predicted, validation.check_weights(sample_weight, len(y))
+        weights = validation.check_weights(sample_weight, len(y))
+        _known(y, weights)
+        return y, predicted, weights
+
+    def _same_labels(self, y: Any) -> Any:
+        """Refuse a table whose columns are not those of the training labels."""
+        if hasattr(y, "columns") and hasattr(self, "label_names_"):
+            for given, seen in zip(map(str, y.columns), self.label_names_, strict=False):
+                if given != seen:
+                    raise ValueError(
+                        "The labels must have the same names as in fit, in the same order, but "
+                        f"{given!r} stands where {seen!r} did."
+                    )
+        return y
 
     @contextmanager
     def _progress(self) -> Iterator[Progress | None]:
@@ -229,6 +243,14 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
                 bar.update(done - bar.n)
 
             yield show
+
+
+def _known(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Which labels are known in rows that have weight. There must be some."""
+    known = ~np.isnan(labels) & (weights > 0)[:, None]
+    if not known.any():
+        raise ValueError("No label is known: y is NaN in every row that has weight.")
+    return known
 
 
 def _fitted_names(estimator: BaseEstimator) -> list[str]:

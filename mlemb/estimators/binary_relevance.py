@@ -78,7 +78,12 @@ class BinaryRelevance(Probabilistic, Trained):
     @classmethod
     def paper(cls, **settings: Any) -> Self:
         """The TSLE paper's baseline: unregularised networks. Any settings may be changed."""
-        published = {"l2": 0.0, "dropout": 0.0, "learning_rate": 1e-3, "final_rate": 1.0}
+        published: dict[str, Any] = {
+            "l2": 0.0,
+            "dropout": 0.0,
+            "learning_rate": 1e-3,
+            "final_rate": 1.0,
+        }
         return cls(**published | settings)
 
     @available_if(

@@ -53,7 +53,7 @@ class Embedding(MultiLabelClassifier):
     def embed_labels(self, y: Any) -> np.ndarray:
         """Where the model places each label set, shape ``(n, n_components)``."""
         check_is_fitted(self, "model_")
-        y = validation.check_label_sets(y, name="y", n_labels=self.n_labels_)
+        y = validation.check_label_sets(self._same_labels(y), name="y", n_labels=self.n_labels_)
         return rows.apply(self._method.embed_labels, self.model_, y)
 
     def _size(self) -> int | None:

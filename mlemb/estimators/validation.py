@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from sklearn.utils.validation import validate_data
 
 from mlemb.functional import costs
+from mlemb.training.data import as_labels
 
 Rule = tuple[Callable[[Any], bool], str]
 """A test of a setting's value, and what passes it, in words."""
@@ -22,6 +23,11 @@ def _is_number(value: Any) -> bool:
 
 def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def _is_seed(value: Any) -> bool:
+    in_range = isinstance(value, Integral) and 0 <= int(value) < 2**32
+    return in_range or isinstance(value, np.random.RandomState)
 
 
 def _is_optimizer(value: Any) -> bool:
@@ -75,6 +81,7 @@ RULES: dict[str, Rule] = {
     "n_steps": either(COUNT, None),
     "optimizer": (_is_optimizer, "an optax optimiser, a function that makes one, or its name"),
     "patience": either(COUNT, None),
+    "random_state": either((_is_seed, "a whole number below 2**32, or a RandomState"), None),
     "scale": FLAG,
     "threshold": either((_is_number, "a number"), None),
     "validation_fraction": SHARE,
@@ -88,9 +95,8 @@ def check_settings(estimator: Any, own_rules: Mapping[str, Rule]) -> None:
     rules = {**RULES, **own_rules}
     for name, value in estimator.get_params(deep=False).items():
         if name in rules and not rules[name][0](value):
-            raise ValueError(
-                f"{type(estimator).__name__}'s {name} must be {rules[name][1]}, but it is {value!r}."
-            )
+            owner = type(estimator).__name__
+            raise ValueError(f"{owner}'s {name} must be {rules[name][1]}, but it is {value!r}.")
 
 
 def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
@@ -120,6 +126,17 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
     return X
 
 
+def check_unscaled(X: Any) -> Any:
+    """Refuse features whose squares overflow, which would make all rows equally far apart."""
+    values = X.data if sp.issparse(X) else X
+    if (largest := max(values.max(initial=0), -values.min(initial=0))) > 1e15:
+        raise ValueError(
+            f"X holds values of size {largest:g}, too large to use unscaled. Rescale them, or "
+            "fit with scale=True."
+        )
+    return X
+
+
 def _text_columns(X: Any) -> str:
     if hasattr(X, "select_dtypes"):
         suspects = X.select_dtypes(exclude=["number", "bool"])
@@ -140,12 +157,11 @@ def check_labels(y: Any, *, name: str = "y", n_labels: int | None = None) -> np.
     """Return a 2-D array of 0, 1 and NaN, in the dtype that it came in where that is numeric."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    labels = y.toarray() if sp.issparse(y) else y
-    if hasattr(labels, "isna") and np.asarray(labels).dtype == object:
-        labels = labels.astype(object).where(labels.notna(), np.nan)
+    if hasattr(y, "isna") and np.asarray(y).dtype == object:
+        y = y.astype(object).where(y.notna(), np.nan)
     expected = f"{name} must be a matrix of 0 and 1, one column a label, with NaN for unknown"
     try:
-        labels = np.asarray(labels)
+        labels = as_labels(y)
         labels = labels.astype(float) if labels.dtype == object else labels
     except (TypeError, ValueError):
         raise ValueError(
@@ -155,7 +171,7 @@ def check_labels(y: Any, *, name: str = "y", n_labels: int | None = None) -> np.
     if labels.dtype.kind not in "biuf":
         raise ValueError(f"Unknown label type: {expected}, but its dtype is {labels.dtype}.")
     if labels.ndim != 2 or labels.shape[1] == 0:
-        hint = f" For one label, pass {name}.reshape(-1, 1)." if labels.ndim == 1 else ""
+        hint = _hint_for_vector(labels, name) if labels.ndim == 1 else ""
         raise ValueError(f"{expected}, but its shape is {labels.shape}.{hint}")
     wrong = (labels != 0) & (labels != 1) & ~np.isnan(labels)
     if wrong.any():
@@ -169,6 +185,15 @@ def check_labels(y: Any, *, name: str = "y", n_labels: int | None = None) -> np.
     if n_labels is not None and labels.shape[1] != n_labels:
         raise ValueError(f"{name} has {labels.shape[1]} labels, but the model has {n_labels}.")
     return labels
+
+
+def _hint_for_vector(values: np.ndarray, name: str) -> str:
+    values = values[np.isfinite(values)]
+    if np.isin(values, (0, 1)).all():
+        return f" For one label, pass {name}.reshape(-1, 1)."
+    if np.any(values % 1):
+        return " It holds continuous values, which call for a regressor."
+    return " For one class a row, use scikit-learn's LabelBinarizer."
 
 
 def check_label_sets(y: Any, *, name: str, n_labels: int) -> np.ndarray:
@@ -188,6 +213,11 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise ValueError("sample_weight must be finite and not negative.")
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
+    if not 1e-15 <= weights.max() <= 1e15:
+        raise ValueError(
+            f"The largest sample_weight is {weights.max():g}, too far from 1 for float32. "
+            "Divide the weights by their mean."
+        )
     return np.broadcast_to(weights, n_rows)
 
 

@@ -43,9 +43,10 @@ def squared_distances(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = jnp.asarray(a, float), jnp.asarray(b, float)
     chex.assert_rank([a, b], 2)
     chex.assert_equal_shape_suffix([a, b], 1)
-    # The expansion cancels badly far from the origin. One of the points makes a better centre
-    # than their mean, which padding rows would move.
-    centre = jax.lax.stop_gradient(b[:1])
+    # The expansion cancels badly far from the origin. The median of three points makes a better
+    # centre than the mean of all, which an outlier or padding rows would move.
+    centre = b[:1] if len(b) < 3 else jnp.clip(b[:1], b[1:3].min(0)[None], b[1:3].max(0)[None])
+    centre = jax.lax.stop_gradient(centre)
     a, b = a - centre, b - centre
     norms = jnp.sum(a**2, 1)[:, None] + jnp.sum(b**2, 1)[None]
     return jnp.maximum(norms - 2 * exact_matmul(a, b.T), 0)
@@ -90,8 +91,10 @@ def nearest_neighbors(
 
         def merge(best: Neighbors, block: tuple[Features, Array, Array]) -> tuple[Neighbors, None]:
             others, ids, usable = block
+            # Masked points may hold anything, and must not set the centre of the distances.
+            others = to_dense(others[jnp.where(usable, jnp.arange(len(ids)), usable.argmax())])
             usable = usable[None] & ~(exclude_self & (row_ids[:, None] == ids[None]))
-            squares = jnp.where(usable, squared_distances(rows, to_dense(others)), jnp.inf)
+            squares = jnp.where(usable, squared_distances(rows, others), jnp.inf)
             nearness, columns = jax.lax.top_k(-squares, min(k, len(ids)))
             nearness, kept = jax.lax.top_k(jnp.hstack([-best.distances, nearness]), k)
             indices = jnp.take_along_axis(jnp.hstack([best.indices, ids[columns]]), kept, 1)

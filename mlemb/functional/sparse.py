@@ -85,8 +85,8 @@ def to_dense(x: ArrayLike | SparseRows) -> Array:
 
 def matmul(x: ArrayLike | SparseRows, weights: ArrayLike) -> Array:
     """Multiply dense or sparse rows by a matrix: ``[..., p] x [p, t] -> [..., t]``."""
-    weights = jnp.asarray(weights, float)
-    chex.assert_shape(weights, (x.shape[-1] if isinstance(x, SparseRows) else None, None))
+    x, weights = x if isinstance(x, SparseRows) else to_dense(x), jnp.asarray(weights, float)
+    chex.assert_shape(weights, (x.shape[-1], None))
     if isinstance(x, SparseRows) and x.is_thin:
         return jnp.einsum("...k,...kt->...t", jnp.asarray(x.values, float), weights[x.indices])
     return to_dense(x) @ weights

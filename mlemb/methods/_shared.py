@@ -82,6 +82,16 @@ def neighbor_margins(batch: TrainingData) -> Array:
     return differ.sum(-1, dtype=float)
 
 
+def square_root(cost: Array) -> Array:
+    """The papers' ``delta``. A model that holds ``jnp.sqrt`` itself cannot be pickled."""
+    return jnp.sqrt(cost)
+
+
+def identity(cost: Array) -> Array:
+    """The ``delta`` that makes a distance equal to the cost."""
+    return cost
+
+
 def squared_norm(params: Any) -> Array:
     """The sum of squares of all parameters."""
     return jnp.asarray(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params)))

@@ -19,7 +19,7 @@ from mlemb.functional import costs
 from mlemb.functional._arrays import exact_matmul, ratio, safe_sqrt
 from mlemb.functional.decoding import candidate_margins, nearest_candidate
 from mlemb.functional.neighbors import squared_distances
-from mlemb.methods._shared import distinct_sets, require_known
+from mlemb.methods._shared import distinct_sets, require_known, square_root
 from mlemb.training import Report, TrainingData
 from mlemb.training.loop import Progress, static
 
@@ -46,7 +46,7 @@ class Config(struct.PyTreeNode):
     n_components: int | None = static(None)
     n_starts: int = static(8)
     n_steps: int = static(300)
-    delta: Callable[[Array], Array] = static(jnp.sqrt)
+    delta: Callable[[Array], Array] = static(square_root)
 
 
 class Model(struct.PyTreeNode):
@@ -158,7 +158,7 @@ def _fit(key: Array, config: Config, data: TrainingData) -> Model:
 
 
 def embed_labels(model: Model, y: Any, *, role: str = "truth") -> np.ndarray:
-    """Look up the points of label sets ``[n, L]`` as ``"truth"`` or ``"prediction"``, on the host."""
+    """Look up label sets ``[n, L]`` as ``"truth"`` or ``"prediction"``, on the host."""
     if role not in ("truth", "prediction"):
         raise ValueError(f"role must be 'truth' or 'prediction', but it is {role!r}.")
     # Padding repeats the empty set at the end, so the first match is the real one.

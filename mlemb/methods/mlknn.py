@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from mlemb.functional._arrays import ratio
 from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.functional.sparse import Features
 from mlemb.training import TrainingData
@@ -82,13 +83,17 @@ def _log_odds(config: Config, data: TrainingData) -> Array:
 
 
 def _count(x: Features, data: TrainingData, k: int, *, exclude_self: bool) -> Array:
-    """How many of each row's neighbours have each label, shape ``[n, L]``."""
+    """How many of each row's neighbours have each label, by their weight, shape ``[n, L]``."""
 
     def among(usable: Array, labels: Array) -> Array:
         distances, rows = nearest_neighbors(
             x, data.features, k=min(k, data.n_rows), where=usable, exclude_self=exclude_self
         )
-        return jnp.sum(labels[rows] & jnp.isfinite(distances)[..., None], 1)
+        found = jnp.isfinite(distances)
+        votes = found * jnp.asarray(data.weights)[rows]
+        # The votes add up to the number of neighbours, so equal weights give plain counts.
+        votes = ratio(votes, votes.sum(1, keepdims=True)) * found.sum(1, keepdims=True)
+        return jnp.round(jnp.sum(votes[..., None] * labels[rows], 1)).astype(int)
 
     labels, real = jnp.asarray(data.labels), data.weights > 0
     if data.known is None:

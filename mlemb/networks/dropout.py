@@ -27,15 +27,15 @@ def dropout(key: Array | None, x: Features, rate: ArrayLike, *, stream: int = 0)
         positions = rows * jnp.uint32(x.n_features) + jnp.asarray(x.indices, jnp.uint32)
         return SparseRows(x.indices, _drop(key, x.values, positions, rate, stream), x.n_features)
     positions = jnp.arange(x.size, dtype=jnp.uint32).reshape(x.shape)
-    return _drop(key, jnp.asarray(x), positions, rate, stream)
+    return _drop(key, x, positions, rate, stream)
 
 
-def _drop(key: Array, values: Array, positions: Array, rate: ArrayLike, stream: int) -> Array:
+def _drop(key: Array, values: ArrayLike, positions: Array, rate: ArrayLike, stream: int) -> Array:
     # An integer hash fuses with the layer. On a CPU, jax.random costs more than a small matmul.
     words = jax.random.key_data(key)
     bits = _mix(_mix(positions + words[0]) ^ (words[-1] + jnp.uint32(stream * 0x9E3779B9 % 2**32)))
-    kept = (bits >> 8).astype(jnp.int32).astype(values.dtype) >= rate * 2.0**24
-    return jnp.where(kept, values / (1 - rate), 0)
+    kept = (bits >> 8).astype(jnp.int32).astype(float) >= rate * 2.0**24
+    return jnp.where(kept, jnp.asarray(values, float) / (1 - rate), 0)
 
 
 def _mix(bits: Array) -> Array:

@@ -22,7 +22,7 @@ class FactorizationLayer(nn.Module):
 
     @nn.compact
     def __call__(self, x: Features, *, binary: bool = False) -> Array:
-        """Map dense or sparse rows ``[..., p]`` to ``[..., n_factors]``; ``binary`` promises 0/1."""
+        """Map dense or sparse rows ``[..., p]`` to ``[..., n_factors]``; ``binary`` means 0/1."""
         shape = (x.shape[-1], self.n_factors)
         factors = self.param("factors", self.factor_init, shape)
         linear = self.param("linear", scaled_normal(), shape)

@@ -34,7 +34,7 @@ class TrainingData(struct.PyTreeNode):
     @classmethod
     def create(cls, X: Any, Y: Any, sample_weight: Any = None) -> Self:
         """Gather arrays on the host. ``X`` may be SciPy sparse; NaN in ``Y`` means unknown."""
-        features, labels = as_features(X), np.asarray(Y)
+        features, labels = as_features(X), as_labels(Y)
         weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)
         if labels.ndim != 2 or not features.shape[:-1] == weights.shape == labels.shape[:1]:
             raise ValueError(
@@ -44,6 +44,8 @@ class TrainingData(struct.PyTreeNode):
         known = ~np.isnan(labels)
         if np.any(known & (labels != 0) & (labels != 1)):
             raise ValueError("Labels must be 0, 1 or NaN for unknown.")
+        if not np.all(np.isfinite(weights) & (weights >= 0)):
+            raise ValueError("Weights must be finite and not negative.")
         return cls(features, labels == 1, None if known.all() else known, weights.astype("float32"))
 
     @property
@@ -72,10 +74,19 @@ def as_features(X: Any) -> Features:
     return SparseRows.from_scipy(X) if hasattr(X, "tocsr") else np.asarray(X, np.float32)
 
 
+def as_labels(Y: Any) -> np.ndarray:
+    """Convert labels to a plain array. Entries that a NumPy mask hides become NaN."""
+    if np.ma.is_masked(Y):
+        return np.asarray(Y.astype(float).filled(np.nan))
+    return np.asarray(Y.toarray() if hasattr(Y, "toarray") else Y)
+
+
 def pad_rows(rows: Any, n_rows: int) -> Any:
     """Append zeros to the first axis of every leaf, on the host."""
 
     def pad(leaf: Any) -> np.ndarray:
+        if len(leaf) > n_rows:
+            raise ValueError(f"Cannot pad {len(leaf)} rows to {n_rows}.")
         extra = [(0, n_rows - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
         return np.pad(leaf, extra) if len(leaf) != n_rows else np.asarray(leaf)
 

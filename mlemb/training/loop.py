@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import jax
@@ -48,6 +49,11 @@ class Settings(struct.PyTreeNode):
     n_steps: int = static(1000)
     batch_size: int = static(64)
     optimizer: Optimizer = static(optax.adam)
+
+    def __post_init__(self) -> None:
+        for name in ("n_steps", "batch_size"):
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < 1:
+                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
     @property
     def round_length(self) -> int:
@@ -184,7 +190,7 @@ def train(
 
 
 class _Problem(struct.PyTreeNode):
-    objective: Objective = static()
+    objective: Objective = struct.field(pytree_node=False)
     settings: Settings
     data: TrainingData
     validation: TrainingData | None
@@ -250,7 +256,8 @@ def _scan_round(state: State, problem: _Problem) -> tuple[State, Terms]:
 def _check(run: _Run, problem: _Problem, state: State, terms: Terms) -> _Run:
     """Record a round, keep the best parameters, and decide whether to stop."""
     settings, held_out = problem.settings, problem.objective.held_out
-    record = {name: values.mean() for name, values in terms.items()} | {"step": state.step}
+    taken = jnp.arange(settings.round_length) < state.step - run.state.step
+    record = {name: v.mean(where=taken) for name, v in terms.items()} | {"step": state.step}
     first_loss = jnp.where(run.rounds_done == 0, terms["loss"][0], run.first_loss)
     finite = jnp.isfinite(record["loss"] + optax.tree.norm(state.params))
     diverged = ~finite | (terms["loss"].min() > _BLOW_UP * (1 + jnp.abs(first_loss)))
@@ -270,7 +277,7 @@ def _check(run: _Run, problem: _Problem, state: State, terms: Terms) -> _Run:
         report=Report(history, best_step, diverged),
         first_loss=first_loss,
         rounds_done=run.rounds_done + 1,
-        stopped=diverged | (waited >= settings.patience),
+        stopped=diverged | ((waited > 0) & (waited >= settings.patience)),
     )
 
 

@@ -69,7 +69,9 @@ def _weighted(
     chex.assert_rank(scores, 2)
     chex.assert_equal_shape([y_true, scores])
     if sample_weight is not None:
-        weights *= jnp.asarray(sample_weight, float)[:, None]
+        sample_weight = jnp.asarray(sample_weight, float)
+        chex.assert_shape(sample_weight, (len(scores),))
+        weights *= sample_weight[:, None]
     return y_true, scores, weights
 
 
