@@ -1,12 +1,24 @@
 """Set-up shared by the tests and the docstring examples."""
 
 import os
+import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# The tests spend their time compiling small programs, and hardly any running them.
+jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+if not jax.config.jax_compilation_cache_dir:
+    jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".cache" / "jax"))
+
+
+def pytest_configure(config):
+    # One process may read an entry that another is still writing. JAX then compiles it afresh.
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
 
 
 @pytest.fixture
@@ -16,3 +28,38 @@ def shared_data():
     if not folder or not Path(folder, "mulan").is_dir():
         pytest.skip("needs the real data sets: set MLEMB_DATA to a folder that holds mulan/")
     return Path(folder)
+
+
+@pytest.fixture
+def compilations():
+    """A context that lists the programs compiled inside it, or fetched from the disk cache."""
+
+    @contextmanager
+    def record():
+        names = []
+
+        def listen(event, duration, fun_name=None, **details):
+            if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
+                names.append(fun_name)
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield names
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return record
+
+
+@pytest.fixture
+def assert_highest_precision():
+    """Checks every matmul of a function as lowered for a GPU, since a CPU ignores precision."""
+
+    def check(function, *arguments):
+        traced = jax.jit(function).trace(*arguments)
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+        products = re.findall(r"stablehlo\.dot_general.*", text)
+        assert products
+        assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
+
+    return check

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.preprocessing import StandardScaler
+
+from mlemb.estimators.scaling import Scaler
+
+rng = np.random.default_rng(0)
+MEASURED = rng.normal(size=(80, 5))
+WORDS = rng.poisson(np.linspace(0.03, 0.2, 100), (80, 100)).astype(float)
+TABLES = {"measured": MEASURED, "words": WORDS, "mixed": np.hstack([MEASURED[:, :2], WORDS])}
+each_table = pytest.mark.parametrize("X", TABLES.values(), ids=TABLES)
+
+
+def scaled(X, weights=None, queries=None):
+    scaler = Scaler.fit(X, np.ones(X.shape[0]) if weights is None else weights)
+    out = scaler.transform(X if queries is None else queries)
+    assert out.dtype == np.float32
+    return out.toarray() if sp.issparse(out) else out
+
+
+def test_measurements_are_standardised_and_only_their_tails_are_clipped():
+    found, z = scaled(MEASURED), StandardScaler().fit_transform(MEASURED)
+    np.testing.assert_allclose(found[abs(z) < 1], z[abs(z) < 1], rtol=0.1)
+    np.testing.assert_array_equal(found.argsort(0), z.argsort(0))
+    assert abs(scaled(MEASURED, queries=1e30 * MEASURED)).max() < 20
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-20, 0), (1e20, 0), (1, 1e9)])
+def test_units_and_origins_of_measurements_do_not_matter(unit, origin):
+    np.testing.assert_allclose(scaled(unit * MEASURED + origin), scaled(MEASURED), atol=1e-4)
+
+
+def test_words_stay_sparse_in_rows_of_one_length_and_rare_ones_weigh_more():
+    X = np.vstack([WORDS > 0, np.zeros(100)])
+    assert sp.issparse(Scaler.fit(X, np.ones(81)).transform(X))
+    found = scaled(X)
+    np.testing.assert_array_equal(found != 0, X != 0)
+    lengths = np.linalg.norm(found[:-1], axis=1)
+    np.testing.assert_allclose(lengths, lengths[0], rtol=1e-5)
+    seen, weights = X.any(0), scaled(X, queries=np.ones((1, 100)))[0]
+    assert np.all(np.diff(weights[seen][np.argsort(X.sum(0)[seen])]) < 1e-6)
+
+
+def test_measurements_among_words_are_standardised_as_they_are_alone():
+    np.testing.assert_allclose(scaled(TABLES["mixed"])[:, :2], scaled(MEASURED[:, :2]), atol=1e-6)
+
+
+@each_table
+def test_the_container_does_not_matter_and_is_left_alone(X):
+    for container in (sp.csr_array(X), sp.csr_matrix(X), X.astype(np.float32)):
+        before = container.copy()
+        np.testing.assert_allclose(scaled(container), scaled(X), atol=1e-5)
+        assert (before != container).sum() == 0
+
+
+@each_table
+def test_a_weight_is_a_repetition(X):
+    counts = 1 + np.arange(80) % 3
+    repeated = scaled(np.repeat(X, counts, 0), queries=X)
+    np.testing.assert_allclose(scaled(X, counts * 1.0), repeated, atol=1e-5)
+
+
+@each_table
+def test_a_column_that_was_always_zero_stays_silent(X):
+    train, queries = (np.column_stack([X, np.full(80, value)]) for value in (0, 1e6))
+    np.testing.assert_allclose(scaled(train, queries=queries), scaled(train), atol=1e-6)
+
+
+def test_a_constant_measurement_stays_silent():
+    assert not scaled(np.full((7, 1), 0.1), queries=np.array([[0.1], [5.0]])).any()
