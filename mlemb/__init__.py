@@ -21,27 +21,41 @@ __all__ = [
     "FaCLE",
     "LMkNN",
     "MLkNN",
+    "MinCostClassifier",
+    "ModelFileError",
+    "TableEncoder",
     "data",
+    "experiments",
     "functional",
+    "load",
     "methods",
     "networks",
+    "persistence",
+    "save",
     "training",
 ]
 
 _HOMES = {entry.estimator: f"estimators.{entry.module}" for entry in _METHODS.values()} | {
     "DivergenceError": "estimators.base",
+    "ModelFileError": "persistence",
+    "TableEncoder": "estimators.table_encoder",
+    "load": "persistence",
+    "save": "persistence",
 }
 
 if TYPE_CHECKING:
-    from mlemb import data, functional, methods, networks, training
+    from mlemb import data, experiments, functional, methods, networks, persistence, training
     from mlemb.estimators.base import DivergenceError
     from mlemb.estimators.binary_relevance import BinaryRelevance
     from mlemb.estimators.c2ae import C2AE
     from mlemb.estimators.clems import CLEMS
     from mlemb.estimators.facle import FaCLE
+    from mlemb.estimators.mincost import MinCostClassifier
     from mlemb.estimators.neighbors import LMkNN, MLkNN
     from mlemb.estimators.plst import CPLST, PLST
+    from mlemb.estimators.table_encoder import TableEncoder
     from mlemb.estimators.tsle import TSLE
+    from mlemb.persistence import ModelFileError, load, save
 else:
 
     def __getattr__(name: str) -> Any:

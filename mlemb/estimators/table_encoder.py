@@ -103,9 +103,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         is_auto = self.sparse_output == "auto"
         self.sparse_output_ = n_terms > _WIDE if is_auto else bool(self.sparse_output)
         self.columns_, self.n_features_in_ = columns, len(names)
-        vars(self).pop("feature_names_in_", None)
         if given:
             self.feature_names_in_ = np.array(given, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def transform(self, X: Any) -> Any:
@@ -115,7 +116,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         blocks = [column.encode(table.iloc[:, i]) for column, i in self._match(table, names)]
         if self.sparse_output_:
             return sp.hstack([sp.csr_array(block) for block in blocks], "csr")
-        return np.hstack([block.toarray() if sp.issparse(block) else block for block in blocks])
+        return np.hstack([b if isinstance(b, np.ndarray) else b.toarray() for b in blocks])
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Each feature's name, such as ``age``, ``city=oslo`` or ``review:good``."""

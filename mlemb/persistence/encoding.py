@@ -1,0 +1,132 @@
+"""Taking a model apart into JSON, arrays, and what is the user's own.
+
+JSON's own values stand for themselves. Everything else is an object whose ``"type"`` is a tag, or
+one of the forms that ``decoding`` lists.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.pipeline import Pipeline
+
+from mlemb.estimators.base import MultiLabelClassifier
+from mlemb.functional import costs
+from mlemb.persistence import tags
+from mlemb.persistence.archive import ARRAY_KINDS, ModelFileError
+
+_TAGS = {cls: tag for tag, cls in (tags.ESTIMATORS | tags.RECORDS | tags.FORESTS).items()}
+_FUNCTION_TAGS = {id(function): tag for tag, function in tags.FUNCTIONS.items()}
+
+
+def is_fitted_name(name: str) -> bool:
+    """Whether an attribute's name is that of something learned."""
+    return name.endswith("_") and not name.startswith("_")
+
+
+def type_name(value: Any) -> str:
+    """The full name of a value's class."""
+    return f"{type(value).__module__}.{type(value).__qualname__}"
+
+
+class Encoder:
+    """Turns a model into JSON, and collects the parts that JSON only refers to.
+
+    Attributes:
+        arrays: The arrays of numbers.
+        estimators: The user's scikit-learn estimators.
+        functions: The user's functions, by the name of the setting that held them.
+    """
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.estimators: list[Any] = []
+        self.functions: dict[str, Any] = {}
+
+    def encode(self, value: Any, name: str) -> Any:
+        """Encode a value that is held in the setting, attribute or field of this name."""
+        if isinstance(value, str):
+            return str(value)
+        if isinstance(value, np.generic):
+            return {"type": "scalar", "array": self._array(np.asarray(value), name)}
+        if value is None or isinstance(value, bool | int):
+            return value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else {"type": "float", "text": str(value)}
+        if isinstance(value, np.ndarray | jax.Array | pd.DataFrame | pd.Series):
+            return self._array(np.asarray(value), name)
+        if type(value) in _TAGS:
+            return self._tagged(value)
+        if isinstance(value, list):
+            return [self.encode(item, name) for item in value]
+        if type(value) is tuple:
+            return {"type": "tuple", "items": self.encode(list(value), name)}
+        if isinstance(value, Mapping):
+            return {"type": "dict", "items": self.encode(list(map(list, value.items())), name)}
+        if sp.issparse(value):
+            csr = sp.csr_array(value)
+            parts = self.encode([csr.data, csr.indices, csr.indptr], name)
+            return {"type": "csr", "parts": parts, "shape": list(map(int, csr.shape))}
+        if isinstance(value, np.random.RandomState):
+            return {"type": "random_state", "state": self.encode(value.get_state(), name)}
+        if id(value) in _FUNCTION_TAGS:
+            return {"type": "function", "tag": _FUNCTION_TAGS[id(value)]}
+        return self._own(value, name)
+
+    def encode_model(self, model: Any) -> Any:
+        """Encode one of our estimators, or a pipeline that ends in one."""
+        if type(model) is not Pipeline:
+            return self.encode(model, "model")
+        steps = [[name, self.encode_model(step)] for name, step in model.steps]
+        return {"type": "pipeline", "steps": steps}
+
+    def _array(self, array: np.ndarray, name: str) -> Any:
+        if array.dtype.kind in "OU":
+            items = self.encode(array.ravel().tolist(), name)
+            return {"type": "objects", "items": items, "shape": list(array.shape)}
+        if array.dtype.kind not in ARRAY_KINDS:
+            raise ModelFileError(f"Cannot save {name}: a model file holds no {array.dtype} array.")
+        self.arrays.append(array)
+        return {"type": "array", "index": len(self.arrays) - 1}
+
+    def _tagged(self, value: Any) -> Any:
+        tag = _TAGS[type(value)]
+        if tag in tags.RECORDS:
+            names = [field.name for field in dataclasses.fields(value)]
+            return {"type": tag, "fields": self._named({k: getattr(value, k) for k in names})}
+        settings = value.get_params(deep=False)
+        if tag in tags.FORESTS:
+            # Only the user's choices, since scikit-learn's defaults and their spellings change.
+            defaults = type(value)().get_params(deep=False)
+            chosen = {k: v for k, v in settings.items() if repr(v) != repr(defaults[k])}
+            return {"type": tag, "settings": self._named(chosen)}
+        fitted = {name: part for name, part in vars(value).items() if is_fitted_name(name)}
+        node = {"type": tag, "settings": self._named(settings), "fitted": self._named(fitted)}
+        # set_output has no public getter.
+        output = getattr(value, "_sklearn_output_config", {}).get("transform")
+        return node | ({"output": output} if output else {})
+
+    def _named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.encode(value, name) for name, value in values.items()}
+
+    def _own(self, value: Any, name: str) -> Any:
+        if isinstance(value, costs.Cost):
+            self.functions.setdefault("cost", value)
+            return {"type": "own_cost"}
+        is_ours = type_name(value).startswith("mlemb.") or isinstance(value, MultiLabelClassifier)
+        if not is_ours and hasattr(value, "get_params"):
+            self.estimators.append(value)
+            return {"type": "own_estimator", "index": len(self.estimators) - 1}
+        if not is_ours and (callable(value) or isinstance(value, optax.GradientTransformation)):
+            # A setting and the config field that it fills have one name, so one argument serves.
+            name = name.rstrip("_")
+            if self.functions.setdefault(name, value) != value:
+                raise ModelFileError(f"Cannot save two different functions as {name}.")
+            return {"type": "own_function", "name": name}
+        raise ModelFileError(f"Cannot save {name}: a model file holds no {type_name(value)}.")

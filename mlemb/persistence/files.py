@@ -1,0 +1,114 @@
+"""Saving and loading models."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from mlemb.persistence import archive, own, tags
+from mlemb.persistence.archive import ModelFileError
+from mlemb.persistence.decoding import Decoder, array_name
+from mlemb.persistence.encoding import Encoder
+
+_MODEL, _METADATA = "model.json", "metadata.json"
+
+
+def save(
+    model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None
+) -> None:
+    """Write a fitted model to one file. If that fails or is interrupted, an old file stays whole.
+
+    Your own cost function, delta or optimiser is not stored; ``load`` takes it again. Your own
+    scikit-learn estimator, other than a regression forest, is stored with skops.
+
+    Args:
+        model: An mlemb estimator or ``TableEncoder``, or a pipeline that ends in one.
+        path: The file, by custom ``*.mlemb``.
+        metadata: Plain JSON values, which ``mlemb.persistence.read_metadata`` gives back.
+
+    Raises:
+        ModelFileError: If the model or the metadata hold something that a file cannot.
+    """
+    _check_model(model)
+    archive.write(Path(path), _members(model, _metadata_bytes(metadata)))
+
+
+def load(path: str | os.PathLike[str], *, trusted: Collection[str] = (), **functions: Any) -> Any:
+    """Read a model that ``save`` wrote. Without ``trusted``, nothing in the file can run code.
+
+    Args:
+        path: The file.
+        trusted: If the model has your own scikit-learn estimators, the names of the types that
+            skops may rebuild. The error lists them; pass them only for a file that you trust.
+        **functions: Your own ``cost``, ``delta`` or ``optimizer``, if the model was fitted with it.
+
+    Raises:
+        ModelFileError: If the file is damaged, foreign or too new, or needs one of the above.
+    """
+    if isinstance(trusted, str) or not isinstance(trusted, Collection):
+        raise ModelFileError(
+            "trusted must be a list of type names. Load without it, and the error lists them."
+        )
+    with archive.reading(Path(path)) as reader:
+        content = reader.json(_MODEL)
+        own.check_given(content["needs"], trusted, functions)
+        estimators = own.unpack(reader, trusted) if content["needs"]["types"] else []
+        model = Decoder(reader, estimators, functions).decode(content["model"])
+        if type(_last_step(model)) not in tags.ESTIMATORS.values():
+            raise ModelFileError("it is damaged: it holds no estimator")
+        reader.bytes(_METADATA)  # Damage anywhere in a file should come to light.
+        return model
+
+
+def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The metadata that were given to ``save``, or an empty dict. The model is not read."""
+    with archive.reading(Path(path)) as reader:
+        return dict(reader.json(_METADATA))
+
+
+def _last_step(model: Any) -> Any:
+    return _last_step(model.steps[-1][1]) if type(model) is Pipeline and model.steps else model
+
+
+def _check_model(model: Any) -> None:
+    last = _last_step(model)
+    if type(last) not in tags.ESTIMATORS.values():
+        hint = " Save its best_estimator_." if hasattr(last, "best_estimator_") else ""
+        hint = " The model comes before the path." if isinstance(last, str | os.PathLike) else hint
+        raise ModelFileError(
+            "A model file holds an mlemb estimator or a pipeline that ends in one, but not a "
+            f"{type(last).__name__}.{hint}"
+        )
+    check_is_fitted(last)
+
+
+def _metadata_bytes(metadata: dict[str, Any] | None) -> bytes:
+    metadata = {} if metadata is None else metadata
+    rule = "metadata must be a dict of str, int, finite float, bool, None, lists and such dicts"
+    try:
+        content = archive.json_bytes(metadata)
+    except (TypeError, ValueError) as error:
+        raise ModelFileError(f"{rule}: {error}") from None
+    if not isinstance(metadata, dict) or json.loads(content) != metadata:
+        raise ModelFileError(f"{rule}, with text for keys. This one would come back changed.")
+    return content
+
+
+def _members(model: Any, metadata: bytes) -> Iterator[tuple[str, bytes]]:
+    """The file's members, made one by one so that a large model is not in memory twice."""
+    encoder = Encoder()
+    tree = encoder.encode_model(model)
+    types: list[str] = []
+    if encoder.estimators:
+        content, types = own.pack(encoder.estimators)
+        yield own.MEMBER, content
+    functions = {name: own.describe(function) for name, function in encoder.functions.items()}
+    needs = {"functions": functions, "types": types}
+    yield _MODEL, archive.json_bytes({"needs": needs, "model": tree})
+    yield _METADATA, metadata
+    for index, array in enumerate(encoder.arrays):
+        yield array_name(index), archive.array_bytes(array)
