@@ -6,7 +6,15 @@ import numpy as np
 
 from mlemb.estimators.base import Sample
 from mlemb.estimators.cost_embedding import CostEmbedding
-from mlemb.estimators.validation import COUNT, MODEL, NON_NEGATIVE, Rule, check_cost, either
+from mlemb.estimators.validation import (
+    COUNT,
+    MODEL,
+    NON_NEGATIVE,
+    NOTHING,
+    Rule,
+    check_cost,
+    either,
+)
 from mlemb.functional.costs import CostLike
 from mlemb.methods import clems
 from mlemb.training import TrainingData
@@ -25,6 +33,8 @@ class CLEMS(CostEmbedding):
         n_components: The embedding size, or as a float its share of the labels. None is the number
             of labels, but from 2 to 64.
         regressor: ``"kernel_ridge"``, ``"forest"``, or a scikit-learn regressor.
+        decoder: ``"nearest"`` predicts the nearest candidate. ``"search"`` looks for the set of
+            least expected cost among all sets, which pays where most rows have a set of their own.
         candidates: The label sets that may be predicted, shape ``(U, L)``. None is the seen ones.
         delta: The monotonic function from a cost to a distance: ``"sqrt"``, ``"identity"``, or a
             JAX function.
@@ -45,6 +55,7 @@ class CLEMS(CostEmbedding):
     _method = clems
     _advice = "Check that the cost and delta are finite for all label sets"
     _rules: ClassVar[dict[str, Rule]] = {
+        "decoder": either(NOTHING, "nearest", "search"),
         "regressor": either(MODEL, "kernel_ridge", "forest"),
         "n_starts": COUNT,
         "n_steps": COUNT,
@@ -57,6 +68,7 @@ class CLEMS(CostEmbedding):
         *,
         n_components: float | None = None,
         regressor: Any = "kernel_ridge",
+        decoder: str = "nearest",
         candidates: Any = None,
         delta: Any = "sqrt",
         n_starts: int = 8,
@@ -68,6 +80,7 @@ class CLEMS(CostEmbedding):
         self.cost = cost
         self.n_components = n_components
         self.regressor = regressor
+        self.decoder = decoder
         self.candidates = candidates
         self.delta = delta
         self.n_starts = n_starts

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +15,7 @@ from mlemb.estimators.base import Sample, finite
 from mlemb.estimators.mixins import CostSensitive, Embedding
 from mlemb.estimators.regressors import fit_regressor
 from mlemb.functional.decoding import candidate_margins, nearest_candidate
+from mlemb.methods import open_decoding
 from mlemb.methods._shared import distinct_sets
 from mlemb.training.data import bucket, pad_rows
 
@@ -25,6 +27,7 @@ class CostEmbedding(CostSensitive, Embedding):
 
     regressor: Any
     candidates: Any
+    decoder: str
     delta: Any
 
     def embed_features(self, X: Any) -> np.ndarray:
@@ -48,6 +51,8 @@ class CostEmbedding(CostSensitive, Embedding):
     def _choose_candidates(self, sample: Sample) -> None:
         if self.candidates is None:
             sets = sample.labels == 1
+        elif self.decoder == "search":
+            raise ValueError("candidates limit decoder='nearest', but 'search' may reach any set.")
         else:
             sets = validation.check_label_sets(
                 self.candidates, name="candidates", n_labels=self.n_labels_
@@ -57,11 +62,18 @@ class CostEmbedding(CostSensitive, Embedding):
     def _finish(self, sample: Sample, model: Any) -> None:
         super()._finish(sample, model)
         self.embedding_ = self._embed(self.candidates_, "prediction")
-        self.regressor_ = None
+        sets, which = distinct_sets(sample.labels)
+        truths = self._embed(sets, "truth")
+        self.regressor_, self.weigher_ = None, None
         if self.regressor != "network":
-            sets, which = distinct_sets(sample.labels)
-            targets = self._embed(sets, "truth")[which]
-            self.regressor_ = fit_regressor(self.regressor, sample, targets, self.seed_)
+            self.regressor_ = fit_regressor(self.regressor, sample, truths[which], self.seed_)
+        if self.decoder == "search":
+            counts = np.bincount(which, sample.weights).astype(np.float32)
+            # Shuffling first keeps a fair sample of the sets that are equally rare.
+            order = np.random.default_rng(self.seed_).permutation(len(sets))
+            kept = order[np.argsort(-counts[order], kind="stable")][: open_decoding.MAX_SETS]
+            seen = pad_rows((sets[kept], counts[kept], truths[kept]), bucket(len(kept)))
+            self.weigher_ = jax.device_get(open_decoding.fit(*seen))
 
     def _regress(self, X: Any) -> np.ndarray:
         if self.regressor_ is None:
@@ -70,9 +82,14 @@ class CostEmbedding(CostSensitive, Embedding):
         return finite(np.asarray(points, np.float32).reshape(X.shape[0], -1))
 
     def _scores(self, X: Any) -> np.ndarray:
+        if self.weigher_ is not None:
+            cost = self.model_.config.cost
+            return rows.apply(open_decoding.scores, self.weigher_, self._regress(X), cost)
         return rows.apply(_margins, self._padded_candidates(), self._regress(X))
 
     def _predict(self, X: Any) -> np.ndarray:
+        if self.weigher_ is not None:
+            return super()._predict(X)
         return rows.apply(_nearest, self._padded_candidates(), self._regress(X))
 
     def _padded_candidates(self) -> tuple[np.ndarray, ...]:

@@ -9,7 +9,7 @@ from mlemb.estimators import rows
 from mlemb.estimators.base import Sample
 from mlemb.estimators.cost_embedding import CostEmbedding
 from mlemb.estimators.mixins import Trained
-from mlemb.estimators.validation import COUNT, MODEL, WIDTHS, Rule, check_cost, either
+from mlemb.estimators.validation import COUNT, MODEL, NOTHING, WIDTHS, Rule, check_cost, either
 from mlemb.functional.costs import CostLike
 from mlemb.methods import facle
 from mlemb.methods._shared import distinct_sets
@@ -30,6 +30,8 @@ class FaCLE(CostEmbedding, Trained):
             number of labels, but from 8 to 64.
         regressor: ``"kernel_ridge"``, ``"forest"``, ``"network"`` for the feature network, or a
             scikit-learn regressor.
+        decoder: ``"nearest"`` predicts the nearest candidate. ``"search"`` looks for the set of
+            least expected cost among all sets, which pays where most rows have a set of their own.
         candidates: The label sets that may be predicted, shape ``(U, L)``. None is the seen ones.
         delta: The monotonic function from a cost to a distance: ``"sqrt"``, ``"identity"``, or a
             JAX function.
@@ -67,6 +69,7 @@ class FaCLE(CostEmbedding, Trained):
     _method = facle
     _advice = "Lower learning_rate, and check that the cost and delta are finite for all label sets"
     _rules: ClassVar[dict[str, Rule]] = {
+        "decoder": either(NOTHING, "nearest", "search"),
         "regressor": either(MODEL, "kernel_ridge", "forest", "network"),
         "hidden": either(WIDTHS, None, "paper"),
         "feature_hidden": either(WIDTHS, "paper"),
@@ -80,6 +83,7 @@ class FaCLE(CostEmbedding, Trained):
         alpha: float = 0.03,
         n_components: float | None = None,
         regressor: Any = "kernel_ridge",
+        decoder: str = "nearest",
         candidates: Any = None,
         delta: Any = "sqrt",
         hidden: Any = None,
@@ -101,6 +105,7 @@ class FaCLE(CostEmbedding, Trained):
         self.alpha = alpha
         self.n_components = n_components
         self.regressor = regressor
+        self.decoder = decoder
         self.candidates = candidates
         self.delta = delta
         self.hidden = hidden

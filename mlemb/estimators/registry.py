@@ -17,6 +17,7 @@ class Entry(NamedTuple):
 
 
 METHODS = {
+    "mincost": Entry("mincost", "MinCostClassifier"),
     "facle": Entry("facle", "FaCLE"),
     "dcle": Entry("facle", "FaCLE", (("alpha", 0.0),)),
     "clems": Entry("clems", "CLEMS"),

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 from mlemb.estimators.base import Sample
 from mlemb.estimators.mixins import Embedding, Trained
-from mlemb.estimators.validation import FLAG, SIZE, WIDTHS, Rule, either
+from mlemb.estimators.validation import FLAG, NON_NEGATIVE, SIZE, WIDTHS, Rule, either
 from mlemb.methods import tsle
 
 
@@ -16,7 +16,8 @@ class TSLE(Embedding, Trained):
 
     Args:
         alpha: Weight of the decoding loss.
-        l2: Weight of the squared norm of all parameters.
+        l2: Weight of the squared norm of all parameters. None chooses it from the number and
+            the length of the rows.
         n_components: The size of a code, or as a float its share of the labels. ``"paper"`` is one
             less than the number of labels, but at most 32.
         n_factors: The width of the factorization layers.
@@ -24,6 +25,8 @@ class TSLE(Embedding, Trained):
         decoder_hidden: Hidden widths of the decoder. ``"paper"`` is the size of a code, then 64.
         n_neighbors: How many neighbours each row keeps a margin from.
         linear: The kernel view: linear maps in place of the encoders' hidden layers.
+        anchored: Rank the labels against a fixed score of 0 too, on a log scale. That steadies
+            training and teaches it rows without labels. False is the paper's equation 11.
         standard_factors: Start the factors from a standard Gaussian, as the paper says. That
             usually diverges.
         dropout: Dropout rate of the features and of the feature encoder's units.
@@ -47,11 +50,13 @@ class TSLE(Embedding, Trained):
 
     _method = tsle
     _takes_unknown = True
-    _advice = "Lower learning_rate or alpha, or raise l2, and keep standard_factors=False"
+    _advice = "Lower learning_rate or alpha, or set anchored=True and standard_factors=False"
     _rules: ClassVar[dict[str, Rule]] = {
         "n_components": either(SIZE, "paper"),
         "decoder_hidden": either(WIDTHS, "paper"),
+        "l2": either(NON_NEGATIVE, None),
         "linear": FLAG,
+        "anchored": FLAG,
         "standard_factors": FLAG,
     }
 
@@ -59,13 +64,14 @@ class TSLE(Embedding, Trained):
         self,
         *,
         alpha: float = 10.0,
-        l2: float = 1e-3,
+        l2: float | None = None,
         n_components: Any = 32,
         n_factors: int = 128,
         hidden: Any = (64, 64),
         decoder_hidden: Any = (64,),
         n_neighbors: int = 3,
         linear: bool = False,
+        anchored: bool = True,
         standard_factors: bool = False,
         dropout: float = 0.3,
         threshold: float | None = None,
@@ -88,6 +94,7 @@ class TSLE(Embedding, Trained):
         self.decoder_hidden = decoder_hidden
         self.n_neighbors = n_neighbors
         self.linear = linear
+        self.anchored = anchored
         self.standard_factors = standard_factors
         self.dropout = dropout
         self.threshold = threshold
@@ -114,6 +121,7 @@ class TSLE(Embedding, Trained):
             "n_components": "paper",
             "n_factors": 256,
             "decoder_hidden": "paper",
+            "anchored": False,
             "dropout": 0.0,
             "threshold": 0.5,
             "learning_rate": 1e-3,
@@ -129,7 +137,7 @@ class TSLE(Embedding, Trained):
         decoder_hidden = (size, 64) if self.decoder_hidden == "paper" else self.decoder_hidden
         return tsle.Config(
             alpha=float(self.alpha),
-            l2=float(self.l2),
+            l2=None if self.l2 is None else float(self.l2),
             dropout=float(self.dropout),
             threshold=None if self.threshold is None else float(self.threshold),
             training=self._settings(len(sample.labels), epochs=40, least=1000, most=16000),
@@ -139,5 +147,6 @@ class TSLE(Embedding, Trained):
             decoder_hidden=tuple(decoder_hidden),
             n_neighbors=int(self.n_neighbors),
             linear=bool(self.linear),
+            anchored=bool(self.anchored),
             standard_factors=bool(self.standard_factors),
         )

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from mlemb.functional import losses
 from mlemb.functional._arrays import known_labels, ratio
-from mlemb.functional.sparse import Features
+from mlemb.functional.sparse import Features, SparseRows
 from mlemb.methods._shared import (
     in_blocks,
     neighbor_margins,
@@ -50,10 +50,12 @@ class Config(struct.PyTreeNode):
 
     Attributes:
         alpha: Weight of the decoding loss (equation 12).
-        l2: Weight of the squared norm of all parameters, λ.
+        l2: Weight of the squared norm of all parameters, λ. None lets ``init`` choose it: less
+            for more rows, and less for short rows such as sparse text.
         dropout: Dropout rate of the features and of the feature encoder's units.
         threshold: A label is predicted above this score; the paper rounds, which is 0.5. None
-            centres each row's scores and takes the threshold with the best held-out micro-F1.
+            takes the threshold with the best held-out micro-F1 and, if every training row has a
+            label, gives each row at least its best one.
         training: How to optimise.
         n_components: The size of a code, d.
         n_factors: The width of the factorization layers, t.
@@ -62,6 +64,9 @@ class Config(struct.PyTreeNode):
         n_neighbors: How many neighbours each row keeps a margin from, k.
         linear: The kernel view (equation 13): the encoders' hidden layers become linear maps
             without bias, of which the last is shared.
+        anchored: Add a positive and a negative label of score 0 to every row, and train on the
+            logarithm of equation 11's sum. As printed, that loss fixes no offset, learns nothing
+            from a row without labels, and lets one wrong row blow up a step.
         standard_factors: Draw the factors from a standard Gaussian, as the paper says, and not at
             ``0.5 / sqrt(inputs)``. That usually diverges.
         label_prior: Each label's frequency, which the label encoder sees in place of an unknown
@@ -69,26 +74,28 @@ class Config(struct.PyTreeNode):
     """
 
     alpha: Any = 10.0
-    l2: Any = 1e-3
+    l2: Any = None
     dropout: Any = 0.3
     threshold: Any = None
-    training: Settings = Settings(learning_rate=2e-3, n_steps=1500, batch_size=64)
+    training: Settings = Settings(learning_rate=2e-3, n_steps=1000, batch_size=64)
     n_components: int = static(32)
     n_factors: int = static(128)
     hidden: tuple[int, ...] = static((64, 64))
     decoder_hidden: tuple[int, ...] = static((64,))
     n_neighbors: int = static(3)
     linear: bool = static(False)
+    anchored: bool = static(True)
     standard_factors: bool = static(False)
     label_prior: Any = None
 
 
 class Model(struct.PyTreeNode):
-    """A fitted TSLE: its config, parameters, threshold and report."""
+    """A fitted TSLE. With ``never_empty``, a row gets its best label even below the threshold."""
 
     config: Config
     params: Any
     threshold: Array
+    never_empty: Array
     report: Report
 
 
@@ -145,9 +152,14 @@ def prepare(config: Config, data: TrainingData) -> TrainingData:
 
 @jax.jit
 def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
-    """Draw the parameters, and complete the config with the labels' frequencies."""
+    """Draw the parameters, and complete the config with the labels' frequencies and λ."""
     labels, known = known_labels(data.labels, data.known)
     config = config.replace(label_prior=ratio(data.weights @ labels, data.weights @ known))
+    if config.l2 is None:
+        values = data.features.values if isinstance(data.features, SparseRows) else data.features
+        energy = jnp.average(jnp.sum(values**2, 1), weights=data.weights)
+        strength = jnp.minimum(energy / 64, 1) ** 1.5 / jnp.sqrt(jnp.count_nonzero(data.weights))
+        config = config.replace(l2=0.2 * config.alpha * strength)
     return Network(config).init(key, data.features[:1], data.labels[:1], None), config
 
 
@@ -162,7 +174,7 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     )
     code_x, code_y, decoded = Network(config).apply(params, batch.features, y, known, key)  # type: ignore[misc]
     encoding = losses.max_margin(code_x, code_y[:, 0], code_y[:, 1:], margins).mean()  # type: ignore[index]
-    decoding = losses.pairwise_exponential(batch.labels, decoded, where=batch.known).mean()
+    decoding = _decoding_loss(decoded, batch, anchored=config.anchored).mean()
     penalty = config.l2 * squared_norm(params)
     terms = {"encoding": encoding, "decoding": decoding, "penalty": penalty}
     return encoding + config.alpha * decoding + penalty, terms
@@ -188,12 +200,14 @@ def fit(
         [0, 1, 2]
     """
     params, config, report = optimize(key, init, OBJECTIVE, config, data, validation, progress)
-    return Model(config, params, _threshold(params, config, validation or data), report)
+    return Model(config, params, *_threshold(params, config, data, validation), report)
 
 
 def scores(model: Model, x: Features) -> Array:
     """The decoder's output less the threshold, shape ``[n, L]``."""
-    return in_blocks(lambda rows: _decode(model.params, model.config, rows), x) - model.threshold
+    above = in_blocks(lambda rows: _decode(model.params, model.config, rows), x) - model.threshold
+    best = above.max(1, keepdims=True)
+    return jnp.where(model.never_empty & (best <= 0), above - best + 1e-6, above)
 
 
 def predict(model: Model, x: Features) -> Array:
@@ -213,24 +227,39 @@ def embed_labels(model: Model, y: ArrayLike) -> Array:
 
 
 def _decode(params: Any, config: Config, x: Features) -> Array:
-    decoded = Network(config).bind(params).decode(x)
-    # The loss leaves each row's offset free, so a shared threshold does better without it.
-    centred = config.threshold is None and decoded.shape[-1] > 1
-    return decoded - decoded.mean(-1, keepdims=True) if centred else decoded
+    return Network(config).bind(params).decode(x)
 
 
 @jax.jit
-def _threshold(params: Any, config: Config, data: TrainingData) -> Array:
+def _threshold(
+    params: Any, config: Config, data: TrainingData, validation: TrainingData | None
+) -> tuple[Array, Array]:
+    """The threshold, and whether every row should get a label."""
     if config.threshold is not None:
-        return jnp.asarray(config.threshold, float)
-    return tuned_threshold(lambda rows: _decode(params, config, rows), data)
+        return jnp.asarray(config.threshold, float), jnp.array(False)
+    may_be_present = data.labels if data.known is None else data.labels | ~data.known
+    never_empty = jnp.all(may_be_present.any(1), where=data.weights > 0) & (data.n_labels > 1)
+    threshold = tuned_threshold(lambda rows: _decode(params, config, rows), validation or data)
+    return threshold, never_empty
 
 
 def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
-    """The decoding loss of held-out rows, on a log scale so that no one row dominates it."""
+    """The decoding loss of held-out rows."""
     decoded = in_blocks(lambda rows: _decode(params, config, rows), data.features)
-    per_row = losses.pairwise_exponential(data.labels, decoded, where=data.known)
-    return jnp.average(jnp.log1p(per_row), weights=data.weights)
+    return jnp.average(_decoding_loss(decoded, data, anchored=True), weights=data.weights)
+
+
+def _decoding_loss(decoded: Array, rows: TrainingData, *, anchored: bool) -> Array:
+    """Equation 11 of each row, as printed or anchored."""
+    if not anchored:
+        return losses.pairwise_exponential(rows.labels, decoded, where=rows.known)
+    positive, known = known_labels(rows.labels, rows.known)
+
+    def log_sum(scores: Array, members: Array) -> Array:
+        anchor = jnp.zeros((len(scores), 1))
+        return jax.nn.logsumexp(jnp.hstack([jnp.where(members, scores, -jnp.inf), anchor]), 1)
+
+    return log_sum(-decoded, positive > 0) + log_sum(decoded, known > positive)
 
 
 OBJECTIVE = Objective(loss, _held_out)

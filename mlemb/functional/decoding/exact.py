@@ -1,0 +1,123 @@
+"""The label set of least expected cost, where a few moments of the distribution determine it."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mlemb.functional import costs
+from mlemb.functional._arrays import exact_matmul, ratio
+from mlemb.functional.decoding.thresholds import top_k
+
+
+def best_for_hamming(
+    probabilities: ArrayLike, *, min_labels: int = 0, max_labels: int | None = None
+) -> tuple[Array, Array]:
+    """The set of least expected Hamming loss.
+
+    Args:
+        probabilities: ``P(y_l = 1)``, shape ``[..., L]``.
+        min_labels: Predict at least this many labels.
+        max_labels: Predict at most this many.
+
+    Returns:
+        The sets, shape ``[..., L]``, and their expected costs, shape ``[...]``.
+
+    Example:
+        >>> labels, risk = best_for_hamming(jnp.array([0.75, 0.25]))
+        >>> labels.tolist(), float(risk)
+        ([True, False], 0.25)
+    """
+    p = jnp.asarray(probabilities, float)
+    return _cheaper_side(p / p.shape[-1], (1 - p) / p.shape[-1], min_labels, max_labels)
+
+
+def best_for_prices(
+    prices: costs.Prices,
+    probabilities: ArrayLike,
+    *,
+    min_labels: int = 0,
+    max_labels: int | None = None,
+) -> tuple[Array, Array]:
+    """The set of least expected price, and that price; see ``best_for_hamming``."""
+    p = jnp.asarray(probabilities, float)
+    alarm, miss = prices.per_label(p.shape)
+    return _cheaper_side(miss * p, alarm * (1 - p), min_labels, max_labels)
+
+
+def best_for_rank(
+    by_size: ArrayLike, *, min_labels: int = 0, max_labels: int | None = None
+) -> tuple[Array, Array]:
+    """The set of least expected rank loss, and that loss; see ``best_for_fbeta``."""
+    by_size = _checked(by_size)
+    n_labels, sizes = by_size.shape[-2], jnp.arange(1.0, by_size.shape[-1] + 1)
+    per_negative = ratio(0.5, n_labels - sizes)
+    miss = exact_matmul(by_size, 0.5 * (sizes < n_labels) / sizes)
+    any_alarm = exact_matmul(by_size.sum(-2, keepdims=True), per_negative / sizes)
+    alarm = jnp.maximum(any_alarm - exact_matmul(by_size, per_negative), 0)
+    return _cheaper_side(miss, alarm, min_labels, max_labels)
+
+
+def best_for_fbeta(
+    by_size: ArrayLike,
+    *,
+    beta: ArrayLike = 1.0,
+    min_labels: int = 0,
+    max_labels: int | None = None,
+) -> tuple[Array, Array]:
+    """The set of least expected F-beta loss (Dembczyński et al., 2011).
+
+    Args:
+        by_size: ``P(y_l = 1, |y| = s)`` for ``s`` from 1 to S, shape ``[..., L, S]``. S is the
+            largest size that has any probability; the empty set has what is left.
+        beta: Above 1 favours recall.
+        min_labels: Predict at least this many labels.
+        max_labels: Predict at most this many. The time grows with it, so set it if L is large.
+
+    Returns:
+        The sets, shape ``[..., L]``, and their expected costs, shape ``[...]``.
+    """
+    by_size = _checked(by_size)
+    least, most = size_limits(by_size.shape[-2], min_labels, max_labels)
+    sizes, counts = jnp.arange(1.0, by_size.shape[-1] + 1), jnp.arange(most + 1)
+    weight = jnp.asarray(beta, float) ** 2
+
+    def one(joint: Array) -> tuple[Array, Array]:
+        # What each label adds to the expected score, if k labels are predicted in all.
+        gains = exact_matmul((1 + weight) / (weight * sizes[None] + counts[:, None]), joint.T)
+        best = jnp.sum(jax.lax.top_k(gains, most)[0] * (counts[None, :-1] < counts[:, None]), 1)
+        scores = best.at[0].set(1 - exact_matmul(joint.sum(0), 1 / sizes))
+        k = least + jnp.argmax(scores[least:])
+        return top_k(gains[k], k=k), jnp.maximum(1 - scores[k], 0)
+
+    return jnp.vectorize(one, signature="(l,s)->(l),()")(by_size)
+
+
+def size_limits(n_labels: int, min_labels: int, max_labels: int | None) -> tuple[int, int]:
+    """The least and the greatest number of labels to predict."""
+    most = n_labels if max_labels is None else min(max_labels, n_labels)
+    if not 0 <= min_labels <= most:
+        raise ValueError(
+            f"min_labels must be from 0 to max_labels and to the number of labels, here {most}, "
+            f"but it is {min_labels}."
+        )
+    return min_labels, most
+
+
+def _checked(by_size: ArrayLike) -> Array:
+    by_size = jnp.asarray(by_size, float)
+    chex.assert_shape(by_size, (..., None, None))
+    chex.assert_scalar_in(by_size.shape[-1], 1, by_size.shape[-2])
+    return by_size
+
+
+def _cheaper_side(
+    miss: Array, alarm: Array, min_labels: int, max_labels: int | None
+) -> tuple[Array, Array]:
+    """Decode a cost that is a sum over labels, from the expected price of each choice."""
+    labels = miss > alarm
+    least, most = size_limits(miss.shape[-1], min_labels, max_labels)
+    if (least, most) != (0, miss.shape[-1]):
+        labels = top_k(miss - alarm, k=jnp.clip(labels.sum(-1), least, most))
+    return labels, jnp.where(labels, alarm, miss).sum(-1)

@@ -1,0 +1,89 @@
+"""The label set of least expected cost under any cost, by local search."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mlemb.functional import costs
+from mlemb.functional._arrays import exact_matmul
+from mlemb.functional.decoding.exact import size_limits
+from mlemb.functional.decoding.thresholds import top_k
+
+
+def search(
+    cost: costs.CostLike,
+    samples: ArrayLike,
+    weights: ArrayLike,
+    *,
+    starts: ArrayLike | None = None,
+    min_labels: int = 0,
+    max_labels: int | None = None,
+    breadth: int = 32,
+    n_steps: int = 32,
+) -> tuple[Array, Array]:
+    """Search for the set of least expected cost under a weighted sample of label sets.
+
+    The search starts from the best of the heaviest samples, the sets of the k likeliest labels,
+    and any given ``starts``. It then flips one label at a time while that lowers the cost, so it
+    can reach sets that are in no sample. Use ``jax.vmap`` for many rows.
+
+    Args:
+        cost: A cost, its name or a function.
+        samples: Label sets, shape ``[N, L]``.
+        weights: Their probabilities, shape ``[N]``. Negative ones, as from a linear smoother, work.
+        starts: More sets to start from, shape ``[C, L]``.
+        min_labels: Predict at least this many labels.
+        max_labels: Predict at most this many.
+        breadth: How many samples and how many values of k start, and how many labels, the most
+            doubtful ones, a step tries to flip.
+        n_steps: The most flips.
+
+    Returns:
+        The set, shape ``[L]``, and its expected cost.
+
+    Example:
+        >>> samples = jnp.array([[1, 1, 0], [1, 0, 1], [0, 1, 1]])
+        >>> search("jaccard", samples, jnp.ones(3) / 3)[0].tolist()
+        [True, True, True]
+    """
+    samples, weights = jnp.asarray(samples, bool), jnp.asarray(weights, float)
+    chex.assert_shape([samples], (*weights.shape, None))
+    chex.assert_rank(weights, 1)
+    n_labels = samples.shape[1]
+    least, most = size_limits(n_labels, min_labels, max_labels)
+    probabilities = exact_matmul(weights, samples.astype(float))
+
+    def best_of(sets: Array) -> tuple[Array, Array]:
+        risks = exact_matmul(weights, costs.cost_matrix(cost, samples, sets))
+        allowed = (sets.sum(1) >= least) & (sets.sum(1) <= most) & ~jnp.isnan(risks)
+        risks = jnp.where(allowed, risks, jnp.inf)
+        return sets[jnp.argmin(risks)], risks.min()
+
+    def flip(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        labels, risk, _, step = state
+        doubtful = jax.lax.top_k(jnp.abs(labels - probabilities), min(breadth, n_labels))[1]
+        new, new_risk = best_of(labels[None] ^ jax.nn.one_hot(doubtful, n_labels, dtype=bool))
+        better = new_risk < risk
+        return jnp.where(better, new, labels), jnp.minimum(new_risk, risk), better, step + 1
+
+    sizes = jnp.array(_sizes_to_try(least, most, breadth))
+    first = [
+        jax.vmap(lambda k: top_k(probabilities, k=k))(sizes),
+        samples[jax.lax.top_k(weights, min(breadth, len(weights)))[1]],
+        *([] if starts is None else [jnp.asarray(starts, bool)]),
+    ]
+    state = (*best_of(jnp.concatenate(first)), jnp.array(True), jnp.array(0))
+    return jax.lax.while_loop(lambda s: s[2] & (s[3] < n_steps), flip, state)[:2]
+
+
+def _sizes_to_try(least: int, most: int, count: int) -> list[int]:
+    """Every small size, then geometrically spaced ones up to the greatest."""
+    sizes = [least]
+    while sizes[-1] < most:
+        left = max(count - len(sizes), 1)
+        offset = sizes[-1] - least + 1
+        growth = ((most - least + 1) / offset) ** (1 / left)
+        sizes.append(min(least - 1 + max(offset + 1, round(offset * growth)), most))
+    return sizes
