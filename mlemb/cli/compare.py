@@ -17,7 +17,7 @@ from mlemb.experiments import tables
 if TYPE_CHECKING:
     from mlemb.experiments import Experiment, Ranking, Results
 
-_DEFAULT_METHODS = [name for name in ("mincost", "facle", "clems", "tsle") if name in METHODS]
+_DEFAULT_METHODS = ("mincost", "facle", "tsle")
 _FIELDS = ("costs", "metrics", "protocol", "splits", "seeds", "n_folds")
 
 

@@ -15,7 +15,7 @@ from mlemb.functional.sparse import SparseRows
 
 _BY_RUN = PartitionSpec("runs")
 # A batch stores nothing until all of it is done, and waits for its slowest run.
-_MOST_RUNS_A_DEVICE = 32
+_RUNS_A_CPU, _RUNS_AN_ACCELERATOR = 8, 64
 _ASSUMED_MEMORY = 2**33
 
 
@@ -42,26 +42,23 @@ class Batcher:
     """
 
     def __init__(self, jobs: Sequence[Job], most: int | None = None) -> None:
-        leaves = [_leaves(job) for job in jobs]
-        self._shapes = [
-            tuple(map(max, *map(np.shape, same), np.shape(same[0])))
-            for same in zip(*leaves, strict=True)
-        ]
-        tree = jax.tree.structure(_arguments(jobs[0]))
+        by_place = list(zip(*map(_leaves, jobs), strict=True))
+        self._shapes = [_largest_shape(leaves) for leaves in by_place]
+        self._tree = jax.tree.structure(_arguments(jobs[0]))
         devices = jax.local_devices()[: min(len(jobs), most or len(jobs))]
-        mesh = Mesh(np.array(devices), ("runs",))
-        self._tree, self._sharding = tree, NamedSharding(mesh, _BY_RUN)
-        each = most // len(devices) if most else _MOST_RUNS_A_DEVICE
+        mesh, on_cpu = Mesh(np.array(devices), ("runs",)), devices[0].platform == "cpu"
+        self._sharding = NamedSharding(mesh, _BY_RUN)
+        # Under vmap a run that stops early still costs every step, and a CPU has no lanes to spare.
+        in_turn = on_cpu and jobs[0].validation is not None
+        each = most // len(devices) if most else _RUNS_A_CPU if on_cpu else _RUNS_AN_ACCELERATOR
         while True:
-            # Batches of equal size share the program and waste the least on filling up the last.
-            n_batches = -(-len(jobs) // (each * len(devices)))
-            each = -(-len(jobs) // (n_batches * len(devices)))
+            each = _even_share(len(jobs), len(devices), each)
             self.size = each * len(devices)
             inputs = tuple(
-                jax.ShapeDtypeStruct((self.size, *shape), leaf.dtype, sharding=self._sharding)
-                for shape, leaf in zip(self._shapes, leaves[0], strict=True)
+                jax.ShapeDtypeStruct((self.size, *shape), leaves[0].dtype, sharding=self._sharding)
+                for shape, leaves in zip(self._shapes, by_place, strict=True)
             )
-            self._program = _compile(jobs[0].fit, mesh, tree, inputs)
+            self._program = _compile(jobs[0].fit, mesh, self._tree, inputs, in_turn)
             needed, budget = _bytes_a_device(self._program), device_budget()
             if needed <= budget or each == 1:
                 break
@@ -73,7 +70,7 @@ class Batcher:
         leaves += leaves[-1:] * (self.size - len(jobs))
         stacked = list(map(_stack, zip(*leaves, strict=True), self._shapes))
         arguments = jax.device_put(jax.tree.unflatten(self._tree, stacked), self._sharding)
-        models = jax.device_get(self._program(*arguments))
+        models = jax.device_get(self._program(arguments))
         return [jax.tree.map(lambda leaf, i=i: leaf[i, ...], models) for i in range(len(jobs))]
 
 
@@ -94,16 +91,31 @@ def host_budget() -> int:
         return _ASSUMED_MEMORY // 8
 
 
+def _even_share(n_jobs: int, n_devices: int, most: int) -> int:
+    """Runs a device, from half of ``most`` up, that waste the least on filling the last batch."""
+    most = min(most, -(-n_jobs // n_devices))
+    return min(range(most, most // 2, -1), key=lambda each: -n_jobs % (each * n_devices))
+
+
 @lru_cache(maxsize=16)
-def _compile(fit: Callable[..., Any], mesh: Mesh, tree: Any, inputs: tuple[Any, ...]) -> Any:
-    def fit_one(seed: jax.Array, *arguments: Any) -> Any:
-        return fit(jax.random.key(seed), *arguments)
+def _compile(
+    fit: Callable[..., Any], mesh: Mesh, tree: Any, inputs: tuple[Any, ...], in_turn: bool
+) -> Any:
+    def fit_one(arguments: tuple[Any, ...]) -> Any:
+        return fit(jax.random.key(arguments[0]), *arguments[1:])
+
+    def fit_batch(arguments: tuple[Any, ...]) -> Any:
+        return jax.lax.map(fit_one, arguments) if in_turn else jax.vmap(fit_one)(arguments)
 
     # With shard_map no device waits for another inside the training loop.
     sharded = jax.shard_map(
-        jax.vmap(fit_one), mesh=mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
+        fit_batch, mesh=mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
     )
-    return jax.jit(sharded).lower(*jax.tree.unflatten(tree, inputs)).compile()
+    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile()
+
+
+def _largest_shape(leaves: Sequence[np.ndarray]) -> tuple[int, ...]:
+    return tuple(map(max, zip(*(leaf.shape for leaf in leaves), strict=True)))
 
 
 def _bytes_a_device(program: Any) -> int:
@@ -125,7 +137,7 @@ def _stack(leaves: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     """Zeros are the padding of everything: rows of weight 0, and empty slots of sparse rows."""
     stacked = np.zeros((len(leaves), *shape), leaves[0].dtype)
     for i, leaf in enumerate(leaves):
-        stacked[(i, *map(slice, leaf.shape))] = leaf
+        stacked[i, ...][tuple(map(slice, leaf.shape))] = leaf
     return stacked
 
 

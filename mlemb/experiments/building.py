@@ -32,12 +32,19 @@ def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -
             estimator = cls.paper(**own) if paper else cls(**own)
         except TypeError as error:
             raise ValueError(f"Cannot create {cls.__name__}: {error}") from error
-    built = _with_settings(clone(estimator), settings)
+    built = _with_settings(unfitted_copy(estimator), settings)
     if isinstance(built, MultiLabelClassifier):
         validation.check_settings(built, built._rules)
         if "verbose" in built.get_params(deep=False):
             built.set_params(verbose=False)
     return built
+
+
+def unfitted_copy(estimator: Any) -> Any:
+    """A clone that shares its functions: the copy of a jitted one is nameless and compiles anew."""
+    parameters = estimator.get_params().items()
+    functions = {k: v for k, v in parameters if callable(v) and not hasattr(v, "get_params")}
+    return clone(estimator).set_params(**functions)
 
 
 def named_like(estimator: Any, name: str) -> dict[str, Any]:
@@ -59,7 +66,8 @@ def _value(value: Any) -> Any:
     if isinstance(value, Mapping) and "estimator" in value:
         settings = {name: inner for name, inner in value.items() if name != "estimator"}
         return build(value["estimator"], settings)
-    return clone(value) if hasattr(value, "get_params") and not isinstance(value, type) else value
+    is_estimator = hasattr(value, "get_params") and not isinstance(value, type)
+    return unfitted_copy(value) if is_estimator else value
 
 
 def _resolve(name: str) -> tuple[Any, dict[str, Any]]:

@@ -60,6 +60,7 @@ class Method:
             predict the top label, chosen for each cost on the validation rows.
         hide_labels: The share of the training labels to hide at random.
         hide_as: What the method sees in their place: ``"unknown"`` (NaN) or ``"zero"``.
+        batched: False fits its runs one by one, so that each one's time is its own.
         datasets: Run on the data sets of these names only.
     """
 
@@ -72,13 +73,13 @@ class Method:
     tune_threshold: bool = False
     hide_labels: float = 0.0
     hide_as: str = "unknown"
+    batched: bool = True
     datasets: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for name, kind, words in [
             ("label", str, "text"),
-            ("paper", bool, "true or false"),
-            ("tune_threshold", bool, "true or false"),
+            *((name, bool, "true or false") for name in ("paper", "tune_threshold", "batched")),
             *((name, Mapping, "a table") for name in ("settings", "grid", "sweep")),
         ]:
             _require(isinstance(getattr(self, name), kind), name, words, getattr(self, name))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import pandas as pd
 
 from mlemb.estimators.base import DivergenceError, Job, MultiLabelClassifier, Sample
 from mlemb.estimators.rows import for_sklearn
@@ -25,6 +24,7 @@ class Fit:
     run: Run
     clock: Stopwatch = field(default_factory=Stopwatch)
     outcome: dict[str, Any] = field(default_factory=dict)
+    encoder: Any = None
     estimator: Any = None
     sample: Sample | None = None
     job: Job | None = None
@@ -32,7 +32,9 @@ class Fit:
     def begin(self) -> None:
         """Do all that comes before the job. An estimator without stages is fitted here."""
         with self._guarded():
-            self.estimator = self.run.new_estimator()
+            self.encoder, self.estimator = self.run.new_encoder(), self.run.new_estimator()
+            if self.encoder is not None:
+                self.encoder.fit(take(self.run.data.X, self.run.split.train))
             with self.clock.running():
                 X, Y = self._features(self.run.split.train), self.run.training_labels()
                 if type(self.estimator).fit is MultiLabelClassifier.fit:
@@ -50,7 +52,7 @@ class Fit:
                     if self.sample is not None:
                         self.estimator._finish(self.sample, model)
                 self.outcome = {"status": "done", "scores": self._scores()}
-        self.estimator = self.sample = self.job = None
+        self.encoder = self.estimator = self.sample = self.job = None
         times = {"fit_seconds": self.clock.seconds, "compile_seconds": self.clock.compiling}
         return self.run, self.outcome | times | {"batch_size": batch_size}
 
@@ -64,7 +66,7 @@ class Fit:
 
     def _features(self, rows: Any) -> Any:
         X = take(self.run.data.X, rows)
-        return X if isinstance(X, pd.DataFrame) else for_sklearn(self.estimator, X)
+        return for_sklearn(self.estimator, X if self.encoder is None else self.encoder.transform(X))
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -82,7 +84,7 @@ def carry_out(runs: Sequence[Run], most: int | None) -> Iterator[tuple[Run, dict
     held = 0
     for fit in map(Fit, runs):
         fit.begin()
-        if fit.job is None or most == 1:
+        if fit.job is None or most == 1 or not fit.run.variant.method.batched:
             yield fit.finish()
             continue
         waiting.append(fit)

@@ -10,6 +10,7 @@ import pickle
 import sys
 import sysconfig
 import types
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -93,7 +94,8 @@ def _parts(value: Any) -> Any:
     try:
         return {"class": type(value), "checksum": digest(pickle.dumps(value, 5))}
     except (pickle.PicklingError, TypeError, AttributeError):
-        return {"class": type(value), "text": repr(value)}
+        # What cannot be told from others of its class must never match a stored run.
+        return {"class": type(value), "state": getattr(value, "__dict__", 0) or uuid.uuid4().hex}
 
 
 def _name(value: Any) -> str:

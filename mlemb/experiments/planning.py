@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from mlemb.data import Dataset
+from mlemb.estimators.table_encoder import TableEncoder
 from mlemb.experiments import protocols
-from mlemb.experiments.building import build, named_like
+from mlemb.experiments.building import build, named_like, unfitted_copy
 from mlemb.experiments.description import Experiment, Method, require_distinct
 from mlemb.experiments.identity import describe, digest
 from mlemb.experiments.measures import Measure, measures_of
@@ -48,10 +49,18 @@ class Run:
 
     def new_estimator(self) -> Any:
         """An unfitted estimator, with whatever in it is unseeded seeded by the seed and split."""
-        estimator = clone(self.variant.estimator)
+        estimator = unfitted_copy(self.variant.estimator)
         state = int(np.random.default_rng([self.seed, self.number]).integers(2**31 - 1))
         unseeded = [k for k, v in named_like(estimator, "random_state").items() if v is None]
         return estimator.set_params(**dict.fromkeys(unseeded, state))
+
+    def new_encoder(self) -> TableEncoder | None:
+        """What makes features of a table or fills in NaN. A pipeline sees to that itself."""
+        X = self.data.X
+        is_raw = isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and np.isnan(X.min()))
+        return (
+            TableEncoder() if is_raw and not isinstance(self.variant.estimator, Pipeline) else None
+        )
 
     def training_labels(self) -> np.ndarray:
         """The labels that the method sees."""
@@ -64,6 +73,7 @@ class Run:
         method = self.variant.method
         identity = {
             "estimator": self.new_estimator(),
+            "encoder": self.new_encoder(),
             "data": self.checksum,
             "rows": digest(self.split),
             "split": self.number,
@@ -134,7 +144,7 @@ def _variants(method: Method, measures: tuple[Measure, ...]) -> Iterator[Variant
             yield Variant(method, label, _spelled(choice), estimator, measures)
             continue
         for cost in dict.fromkeys(measure.cost for measure in measures):
-            for_cost = clone(estimator).set_params(**dict.fromkeys(names, cost))
+            for_cost = unfitted_copy(estimator).set_params(**dict.fromkeys(names, cost))
             served = tuple(measure for measure in measures if measure.cost == cost)
             yield Variant(method, label, _spelled(choice), for_cost, served)
 

@@ -61,7 +61,7 @@ class Results:
             return tables.render(list(summary), summary.itertuples(index=False), "csv")
         metrics, rows = self.metrics, []
         for names, group in summary.groupby(["dataset", "method"], sort=False):
-            cells = {cell.metric: _figure(cell, digits) for cell in group.itertuples()}
+            cells = as_text(group.set_index("metric"), digits)
             seconds = [tables.number(group[name].mean(), 2) for name in _TIMES]
             rows.append([*names, *(cells.get(metric, "") for metric in metrics), *seconds])
         header = ["dataset", "method", *metrics, *_TIMES.values()]
@@ -81,6 +81,11 @@ class Results:
 
     def __repr__(self) -> str:
         return self.table()
+
+
+def as_text(summary: pd.DataFrame, digits: int = 3) -> pd.Series:
+    """Each row of a summary as a table's cell. One that lacks runs says so."""
+    return pd.Series([_figure(cell, digits) for cell in summary.itertuples()], summary.index)
 
 
 def _figure(cell: Any, digits: int) -> str:

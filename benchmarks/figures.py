@@ -1,0 +1,94 @@
+"""Our measured figures and the published ones, in one shape."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from mlemb.experiments import Results
+
+FOLDER = Path(__file__).parent
+CELL = ["dataset", "metric", "method"]
+SMALL_SETS = ["emotions", "birds", "medical", "cal500", "scene", "yeast", "enron"]
+TSLE_SETS = ["emotions", "yeast", "cal500"]
+COSTS = ["hamming", "jaccard", "rank", "f1"]
+PEERS = ["extra_trees", "logistic", "lightgbm", "boomer"]
+
+
+class NotMeasuredError(LookupError):
+    """A result that is needed is missing, or has failed runs."""
+
+
+class Measured:
+    """A folder of the files that ``mlemb compare CONFIG --output`` wrote, named as the configs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def rows(self, config: str) -> pd.DataFrame:
+        """The file of one config."""
+        path = self.folder / f"{config}.csv"
+        if not path.is_file():
+            raise NotMeasuredError(f"there is no {path.name}")
+        return pd.read_csv(path)
+
+    def summary(self, config: str) -> pd.DataFrame:
+        """Means and standard errors, by data set, metric and method."""
+        return Results(self.rows(config)).summary().set_index(CELL)
+
+    def cells(self, config: str, wanted: pd.Index, column: str = "mean") -> pd.Series:
+        """The figures of exactly these cells."""
+        summary = self.summary(config)
+        found = summary.loc[summary["failed"] == 0, column].reindex(wanted)
+        if found.isna().any():
+            raise NotMeasuredError(f"{config}.csv lacks {', '.join(found.isna().idxmax())}")
+        return found
+
+    def grid(
+        self,
+        config: str,
+        datasets: list[str],
+        metrics: list[str],
+        method: str,
+        column: str = "mean",
+    ) -> pd.Series:
+        """One method's figures, by data set and metric."""
+        wanted = pd.MultiIndex.from_product([datasets, metrics, [method]], names=CELL)
+        return self.cells(config, wanted, column).droplevel("method")
+
+    def fit_seconds(self, config: str) -> pd.DataFrame:
+        """By data set and method, the ``first`` fit's time and the mean of the ``later`` ones."""
+        rows = self.rows(config).query("status == 'done'")
+        fits = rows.groupby(["dataset", "method", "split", "seed"], sort=False)[
+            "fit_seconds"
+        ].mean()
+        by_cell = fits.groupby(["dataset", "method"], sort=False)
+        return by_cell.agg(first="first", later=lambda seconds: seconds.iloc[1:].mean())
+
+
+def facle_paper() -> pd.DataFrame:
+    """Tables II and III: ``mean``, ``error`` (standard error), ``table`` and ``comparable``."""
+    paper = _reference("facle_paper", cost="metric", standard_error="error")
+    return paper.assign(comparable=paper["comparable"] == "yes")
+
+
+def tsle_paper() -> pd.DataFrame:
+    """Tables 1 to 3: ``mean``, ``error`` (standard deviation) and ``comparable``."""
+    return _reference("tsle_paper", standard_deviation="error").assign(comparable=True)
+
+
+def best_peer(measured: Measured) -> pd.Series:
+    """The least cost of any peer in each cell: of this run, or of the earlier measurement."""
+    ours = measured.summary("mincost_peers").query("method in @PEERS or method == 'napkinxc'")
+    means = [ours["mean"]]
+    if set(measured.rows("mincost_peers")["split"]) == set(range(5)):
+        means.append(_reference("peers", cost="metric").query("method in @PEERS")["mean"])
+    return pd.concat(means).groupby(["dataset", "metric"]).min()
+
+
+def best_published() -> pd.Series:
+    """The least comparable cost of the FaCLE paper's two tables in each cell."""
+    return facle_paper().query("comparable")["mean"].groupby(["dataset", "metric"]).min()
+
+
+def _reference(name: str, **renamed: str) -> pd.DataFrame:
+    return pd.read_csv(FOLDER / "reference" / f"{name}.csv").rename(columns=renamed).set_index(CELL)

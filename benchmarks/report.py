@@ -1,0 +1,154 @@
+"""Write the results page from the measured results, and print which targets are met.
+
+The prose is in ``results.template.md``, where ``{{name arguments}}`` stands for a table below.
+
+    python -m benchmarks.report
+"""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks import figures, targets
+from benchmarks.figures import FOLDER, Measured, NotMeasuredError
+from mlemb.experiments import escaping, tables
+from mlemb.experiments.results import as_text
+
+TABLES: dict[str, Callable[..., str]] = {}
+
+
+def _table(function: Callable[..., str]) -> Callable[..., str]:
+    return TABLES.setdefault(function.__name__, function)
+
+
+@_table
+def verdicts(measured: Measured) -> str:
+    """Every target, and whether it is met."""
+    header = ["Target", "Status", "Found"]
+    return tables.render(header, targets.verdicts(measured), "markdown", text_columns=3)
+
+
+@_table
+def source(measured: Measured, config: str) -> str:
+    """The command, splits and device behind a config's figures."""
+    rows = measured.rows(config)
+    splits = ", ".join(map(str, rows["split"].unique()))
+    devices = escaping.markdown(", ".join(rows["device"].unique()))
+    return f"`mlemb compare benchmarks/{config}.toml`; splits {splits}; JAX devices: {devices}."
+
+
+@_table
+def beside_paper(measured: Measured, config: str, *metrics: str) -> str:
+    """Our figure, then the paper's. A dagger marks a published figure that is not comparable."""
+    paper = figures.facle_paper() if config.startswith("facle") else figures.tsle_paper()
+    ours = _figures(measured, config, metrics)
+    theirs = paper.reindex(ours.index)
+    marks = theirs["comparable"].map({True: "", False: "†"})
+    published = map(tables.mean_and_error, theirs["mean"], theirs["error"])
+    cells = ours + " (" + pd.Series(published, ours.index) + marks + ")"
+    return _wide(cells.fillna(ours), "method")
+
+
+@_table
+def by_method(measured: Measured, config: str, *metrics: str) -> str:
+    """Our figures, one column a method."""
+    return _wide(_figures(measured, config, metrics), "method")
+
+
+@_table
+def by_metric(measured: Measured, config: str, *metrics: str) -> str:
+    """Our figures, one column a metric."""
+    return _wide(_figures(measured, config, metrics), "metric")
+
+
+@_table
+def mincost_ratios(measured: Measured) -> str:
+    """MinCost against the best peer and the paper, and its expected against its test cost."""
+    ours = measured.summary("mincost_peers").query("method == 'mincost'").droplevel("method")
+    columns = {
+        "Over the best peer": ours["mean"] / figures.best_peer(measured).reindex(ours.index),
+        "Over the paper's best": ours["mean"] / figures.best_published().reindex(ours.index),
+        "Expected over test cost": ours["expected"] / ours["mean"],
+    }
+    return _render(pd.DataFrame(columns).map(tables.number, digits=3))
+
+
+@_table
+def mincost_beside_tsle(measured: Measured) -> str:
+    """MinCost's F1 scores, and the TSLE paper's best method."""
+    ours = _figures(measured, "mincost_tsle", ("micro_f1", "macro_f1", "example_f1"))
+    ours, paper = ours.droplevel("method"), figures.tsle_paper().xs("TSLE", level="method")
+    theirs = paper.reindex(ours.index)
+    published = list(map(tables.mean_and_error, theirs["mean"], theirs["error"]))
+    return _render(pd.DataFrame({"mincost": ours, "TSLE, as published": published}))
+
+
+@_table
+def fit_seconds(measured: Measured, config: str) -> str:
+    """Seconds of a later fit, then of the first, which compiles."""
+    seconds = measured.fit_seconds(config).map(tables.number, digits=1)
+    cells = seconds["later"] + " (" + seconds["first"] + ")"
+    return _wide(cells.where(seconds["later"] != "", seconds["first"]), "method")
+
+
+@_table
+def batching(measured: Measured) -> str:
+    """The times of ``benchmarks.batching``."""
+    rows = measured.rows("batching").set_index(["dataset", "method", "device"])
+    names = {"loop_first": "loop, with compiling", "batch_first": "batch, with compiling"}
+    return _render(rows.rename(columns=names))
+
+
+def _figures(measured: Measured, config: str, metrics: tuple[str, ...]) -> pd.Series:
+    """Each cell as text, for the metrics whose names start with any of those given."""
+    cells = as_text(measured.summary(config))
+    chosen = cells[cells.index.get_level_values("metric").str.startswith(metrics or "")]
+    if chosen.empty:
+        raise NotMeasuredError(f"{config}.csv lacks {', '.join(metrics)}")
+    return chosen
+
+
+def _wide(cells: pd.Series, across: str) -> str:
+    """One column for each value of a level, with rows and columns in the order of the config."""
+    rows, columns = cells.index.droplevel(across).unique(), cells.index.unique(across)
+    return _render(cells.unstack(across).reindex(index=rows, columns=columns))
+
+
+def _render(frame: pd.DataFrame) -> str:
+    flat, keys = frame.reset_index(), frame.index.nlevels
+    return tables.render(list(flat), flat.itertuples(index=False), "markdown", text_columns=keys)
+
+
+def page(template: str, measured: Measured) -> str:
+    """Fill in a template. A table whose results are missing says so."""
+
+    def fill(placeholder: re.Match[str]) -> str:
+        name, *arguments = placeholder[1].split()
+        if name not in TABLES:
+            raise ValueError(f"Unknown table {name!r}. The tables are {', '.join(TABLES)}.")
+        try:
+            return TABLES[name](measured, *arguments)
+        except NotMeasuredError:
+            return "" if name == "source" else "Not measured."
+
+    return re.sub(r"\n{3,}", "\n\n", re.sub(r"\{\{(.+?)\}\}", fill, template))
+
+
+def main() -> None:
+    """Write the page and print the verdicts."""
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--results", type=Path, default=FOLDER / "results")
+    parser.add_argument("--output", type=Path, default=FOLDER.parent / "docs" / "results.md")
+    arguments = parser.parse_args()
+    measured = Measured(arguments.results)
+    template = (FOLDER / "results.template.md").read_text("utf-8")
+    arguments.output.write_text(page(template, measured), "utf-8")
+    for verdict in targets.verdicts(measured):
+        print(f"{verdict.status.upper():13}{verdict.target}\n{'':13}{verdict.found}")
+
+
+if __name__ == "__main__":
+    main()

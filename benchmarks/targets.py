@@ -1,0 +1,191 @@
+"""The quality that the library holds itself to, checked against measured results."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import gmean
+
+from benchmarks import figures
+from benchmarks.figures import COSTS, PEERS, SMALL_SETS, TSLE_SETS, Measured, NotMeasuredError
+
+ALL_SETS = [*SMALL_SETS, "tmc2007"]
+Check = Callable[[Measured], tuple[bool, str]]
+CHECKS: dict[str, Check] = {}
+
+
+class Verdict(NamedTuple):
+    """A target, whether it is ``met``, ``missed`` or ``not measured``, and the figures."""
+
+    target: str
+    status: str
+    found: str
+
+
+def verdicts(measured: Measured) -> list[Verdict]:
+    """Check every target. One with a missing cell is not measured, never met."""
+    found = []
+    for target, check in CHECKS.items():
+        try:
+            met, details = check(measured)
+            found.append(Verdict(target, "met" if met else "missed", details))
+        except NotMeasuredError as error:
+            found.append(Verdict(target, "not measured", str(error)))
+    return found
+
+
+def _target(text: str) -> Callable[[Check], Check]:
+    return lambda check: CHECKS.setdefault(text, check)
+
+
+def _within(
+    ours: pd.Series, limits: pd.Series, fine: pd.Series, least: int = 0
+) -> tuple[bool, str]:
+    """Whether all cells, or at least so many, are fine, and which ones are not."""
+    misses = [f"{' '.join(c)} {ours[c]:.4f} against {limits[c]:.4f}" for c in fine.index[~fine]]
+    return fine.sum() >= (least or len(fine)), "; ".join([f"{fine.sum()} of {len(fine)}", *misses])
+
+
+def _near_paper(ours: pd.Series, paper: pd.DataFrame) -> tuple[bool, str]:
+    limits = paper["mean"] + np.maximum(0.05 * paper["mean"], 2 * paper["error"])
+    return _within(ours, limits, ours <= limits)
+
+
+def _facle(measured: Measured) -> tuple[pd.Series, pd.DataFrame]:
+    ours = measured.grid("facle_table2", SMALL_SETS, COSTS, "FaCLE")
+    cells = [(name, cost, "DCLE" if name == "enron" else "FaCLE") for name, cost in ours.index]
+    return ours, figures.facle_paper().loc[cells].droplevel("method")
+
+
+@_target("FaCLE on the seven small sets is at or below the paper in geometric mean (enron: DCLE)")
+def _facle_overall(measured: Measured) -> tuple[bool, str]:
+    ours, paper = _facle(measured)
+    ratio = gmean(ours / paper["mean"])
+    return ratio <= 1, f"{ratio:.3f} of the paper's"
+
+
+@_target("No such FaCLE cell is above the paper's by both 5% and two standard errors")
+def _facle_cells(measured: Measured) -> tuple[bool, str]:
+    return _near_paper(*_facle(measured))
+
+
+@_target("No comparable CLEMS cell is above the paper's by both 5% and two standard errors")
+def _clems_cells(measured: Measured) -> tuple[bool, str]:
+    paper = figures.facle_paper().query("method == 'CLEMS' and comparable")
+    return _near_paper(measured.cells("facle_table2", paper.index), paper)
+
+
+def _not_far_below(measured: Measured, which: str, slack: float) -> tuple[bool, str]:
+    paper = figures.tsle_paper().query(f"dataset in {TSLE_SETS} and {which}")
+    ours, limits = measured.cells("tsle_tables", paper.index), paper["mean"] - slack
+    return _within(ours, limits, ours >= limits)
+
+
+@_target("TSLE's micro-F1 and example-F1 are at most 0.015 below the paper's")
+def _tsle(measured: Measured) -> tuple[bool, str]:
+    return _not_far_below(measured, "method == 'TSLE' and metric != 'macro_f1'", 0.015)
+
+
+@_target("The micro-F1 of TSLE's five rivals is at most 0.03 below the paper's")
+def _rivals(measured: Measured) -> tuple[bool, str]:
+    return _not_far_below(measured, "method != 'TSLE' and metric == 'micro_f1'", 0.03)
+
+
+@_target("With 30% of labels hidden, unknown beats zero in micro-F1 or Hamming loss")
+def _missing_labels(measured: Measured) -> tuple[bool, str]:
+    def gains(name: str) -> bool:
+        unknown, zeros = (
+            measured.grid("missing_labels", ["yeast"], ["micro_f1", "hamming"], f"{name}, {given}")
+            for given in ("unknown", "zeros")
+        )
+        return unknown.iloc[0] > zeros.iloc[0] or unknown.iloc[1] < zeros.iloc[1]
+
+    names = ["BR", "ML-kNN", "C2AE", "TSLE", "MinCost"]
+    misses = [name for name in names if not gains(name)]
+    return not misses, "; ".join([f"{len(names) - len(misses)} of {len(names)}", *misses])
+
+
+def _mincost(measured: Measured, column: str = "mean") -> pd.Series:
+    return measured.grid("mincost_peers", ALL_SETS, COSTS, "mincost", column)
+
+
+def _against_peers(measured: Measured) -> tuple[pd.Series, pd.Series]:
+    ours = _mincost(measured)
+    for peer in PEERS:
+        measured.grid("mincost_peers", ALL_SETS, COSTS, peer)
+    return ours, figures.best_peer(measured).reindex(ours.index)
+
+
+@_target("MinCost is at most 0.955 of the best peer in geometric mean")
+def _peers_overall(measured: Measured) -> tuple[bool, str]:
+    ours, best = _against_peers(measured)
+    return gmean(ours / best) <= 0.955, f"{gmean(ours / best):.4f}"
+
+
+@_target("MinCost beats the best peer in at least 29 of 32 cells")
+def _peers_wins(measured: Measured) -> tuple[bool, str]:
+    ours, best = _against_peers(measured)
+    return _within(ours, best, ours < best, least=29)
+
+
+@_target("MinCost loses no cell by more than 2%")
+def _peers_losses(measured: Measured) -> tuple[bool, str]:
+    ours, best = _against_peers(measured)
+    ratios = ours / best
+    return ratios.max() <= 1.02, f"at most {ratios.max():.3f}, on {' '.join(ratios.idxmax())}"
+
+
+@_target("MinCost is at or below the FaCLE paper's best comparable figure in 26 of 28 cells")
+def _mincost_facle(measured: Measured) -> tuple[bool, str]:
+    ours = measured.grid("mincost_peers", SMALL_SETS, COSTS, "mincost")
+    best = figures.best_published().reindex(ours.index)
+    return _within(ours, best, ours <= best, least=26)
+
+
+@_target("MinCost is above TSLE's published micro-F1")
+def _mincost_tsle(measured: Measured) -> tuple[bool, str]:
+    ours = measured.grid("mincost_tsle", TSLE_SETS, ["micro_f1"], "mincost")
+    paper = figures.tsle_paper()["mean"].xs("TSLE", level="method").reindex(ours.index)
+    return _within(ours, paper, ours > paper)
+
+
+@_target("MinCost's precision@1 is at least 0.65 on bibtex and 0.695 on delicious")
+def _precision(measured: Measured) -> tuple[bool, str]:
+    ours = measured.grid("mincost_ranking", ["bibtex", "delicious"], ["precision@1"], "mincost")
+    return (ours >= [0.65, 0.695]).all(), " and ".join(f"{value:.4f}" for value in ours)
+
+
+def _fit_time(measured: Measured, method: str, most: float) -> tuple[bool, str]:
+    wanted = pd.MultiIndex.from_product([ALL_SETS, [method, "lightgbm", "extra_trees"]])
+    later = measured.fit_seconds("mincost_peers")["later"].reindex(wanted)
+    if later.isna().any():
+        raise NotMeasuredError(f"there is no later fit of {', '.join(later.isna().idxmax())}")
+    totals = later.groupby(level=1).sum()
+    ours, theirs = totals[method], totals["lightgbm"] + totals["extra_trees"]
+    return ours <= most * theirs, f"{ours:.1f} s against {theirs:.1f} s"
+
+
+@_target("MinCost fits in at most twice the time of LightGBM and extra trees together")
+def _default_time(measured: Measured) -> tuple[bool, str]:
+    return _fit_time(measured, "mincost", 2)
+
+
+@_target("Its all-JAX choice takes no longer than they do")
+def _jax_time(measured: Measured) -> tuple[bool, str]:
+    return _fit_time(measured, "mincost_jax", 1)
+
+
+@_target("Mean expected cost is within 10% of the test cost in at least 28 of 32 cells")
+def _calibration(measured: Measured) -> tuple[bool, str]:
+    expected, realised = _mincost(measured, "expected"), _mincost(measured)
+    return _within(expected, realised, (expected - realised).abs() <= 0.1 * realised, least=28)
+
+
+@_target("A batch is no slower than a loop of the same fits")
+def _batching(measured: Measured) -> tuple[bool, str]:
+    rows = measured.rows("batching")
+    details = [
+        f"{row.method} {row.batch:.1f} s against {row.loop:.1f} s" for row in rows.itertuples()
+    ]
+    return (rows["batch"] <= rows["loop"]).all(), "; ".join(details)

@@ -1,0 +1,171 @@
+"""A batch equals the same fits made one by one, however it is padded, cut and spread."""
+
+import dataclasses
+import json
+import socket
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+import mlemb
+from mlemb.experiments import Experiment, Method, batching, read_config, run
+from mlemb.functional.sparse import SparseRows
+from mlemb.methods import binary_relevance
+
+LINEAR = {"estimator": "linear", "n_steps": 50}
+TINY = {"n_steps": 10, "n_components": 3, "hidden": (4,), "batch_size": 8}
+CONFIG = """
+datasets = ["toy.npz"]
+metrics = ["lrap"]
+splits = [100, 101, 102]
+[[methods]]
+estimator = "br"
+settings = { estimator = "linear", n_steps = 50 }
+grid.learning_rate = [0.003, 0.03, 0.3]
+"""
+WORKER = """
+import sys
+import jax
+from mlemb.experiments import read_config, run
+
+config, store, *cluster = sys.argv[1:]
+if cluster:
+    address, host = cluster
+    jax.distributed.initialize(
+        address, 2, int(host), cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+    )
+print(run(read_config(config), store, progress=False).runs.to_json(orient="records"))
+"""
+
+
+def jobs_of(method, settings, X, Y, sizes):
+    estimators = [
+        mlemb.estimators.registry.create(method, **settings, random_state=seed)
+        for seed in range(len(sizes))
+    ]
+    return [each._begin(X[:n], Y[:n])[1] for each, n in zip(estimators, sizes, strict=True)]
+
+
+def assert_batch_equals_loop(jobs, part=lambda model: model.params):
+    assert len({batching.structure(job) for job in jobs}) == 1
+    for job, model in zip(jobs, batching.Batcher(jobs).fit(jobs), strict=True):
+        alone = jax.tree.leaves(part(job.fit(*job.arguments)))
+        for ours, expected in zip(jax.tree.leaves(part(model)), alone, strict=True):
+            np.testing.assert_allclose(ours, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("facle", TINY | {"feature_hidden": (4,)}),
+        ("tsle", TINY | {"n_factors": 4, "decoder_hidden": (4,)}),
+    ],
+)
+def test_a_batch_gives_the_models_of_single_fits(toy, method, settings):
+    assert_batch_equals_loop(jobs_of(method, settings, toy.X, toy.Y, [120, 118]))
+
+
+def test_padding_rows_and_sparse_widths_changes_nothing(toy):
+    X = sp.random_array((120, 6000), density=0.001, rng=0, format="lil")
+    X[119, :40] = 1
+    jobs = jobs_of("br", LINEAR, X.tocsr(), toy.Y, [60, 120])
+    assert all(isinstance(job.data.features, SparseRows) for job in jobs)
+    assert np.all(np.less(*(job.data.features.values.shape for job in jobs)))
+    assert_batch_equals_loop(jobs)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "devices", "most", "each"), [(20, 1, 8, 5), (9, 4, 8, 3), (3, 1, 8, 3), (7, 1, 1, 1)]
+)
+def test_batches_are_cut_to_waste_little(jobs, devices, most, each):
+    assert batching._even_share(jobs, devices, most) == each
+
+
+def test_batches_shrink_to_fit_in_memory(toy, monkeypatch):
+    jobs = [mlemb.PLST(l2=l2)._begin(toy.X, toy.Y)[1] for l2 in (1.0, 2.0, 3.0, 4.0)]
+    whole = batching.Batcher(jobs)
+    needed = batching._bytes_a_device(whole._program)
+    monkeypatch.setattr(batching, "device_budget", lambda: needed * 3 // 4)
+    assert (whole.size, batching.Batcher(jobs).size) == (4, 2)
+
+
+def test_five_splits_and_four_rates_compile_their_training_once(toy, tmp_path, monkeypatch):
+    traces, compiled, original = [], [], binary_relevance.fit
+
+    def counting_fit(*arguments):
+        traces.append(1)
+        return original(*arguments)
+
+    def listen(event, seconds, fun_name="", **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(fun_name)
+
+    monkeypatch.setattr(binary_relevance, "fit", counting_fit)
+    method = Method("br", settings=LINEAR, grid={"learning_rate": [1e-3, 1e-2, 3e-2, 0.1]})
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        runs = run(Experiment([toy], [method]), tmp_path, progress=False).runs
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert runs["run"].nunique() == 20
+    assert (runs["status"] == "done").all()
+    assert (runs["batch_size"] > 1).all()
+    assert len(traces) == 1
+    assert len([name for name in compiled if "fit_batch" in name or "_advance" in name]) == 1
+
+
+def test_runs_that_differ_only_in_their_regressor_share_a_job(toy):
+    forest, kernel, other = (
+        mlemb.FaCLE(random_state=0, **settings)._begin(toy.X, toy.Y)[1]
+        for settings in ({"regressor": "forest"}, {}, {"learning_rate": 0.5})
+    )
+    assert batching.fingerprint(forest) == batching.fingerprint(kernel)
+    assert batching.fingerprint(other) != batching.fingerprint(kernel)
+    assert batching.fingerprint(dataclasses.replace(kernel, seed=1)) != batching.fingerprint(kernel)
+
+
+@pytest.fixture
+def config(toy_file):
+    path = toy_file.with_name("experiment.toml")
+    path.write_text(CONFIG)
+    return path
+
+
+def assert_equals_one_by_one(runs, config):
+    alone = run(read_config(config), config.parent / "alone", batch_size=1, progress=False).runs
+    assert (alone["batch_size"] == 1).all()
+    assert alone["test"].nunique() > 15
+    assert (runs["batch_size"] > 1).all()
+    assert runs["run"].tolist() == alone["run"].tolist()
+    np.testing.assert_allclose(runs[["test", "validation"]], alone[["test", "validation"]], 1e-5)
+
+
+def runs_of(process):
+    output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    return pd.DataFrame(json.loads(output.splitlines()[-1]))
+
+
+def test_on_one_device(config, tmp_path):
+    assert_equals_one_by_one(run(read_config(config), tmp_path / "s", progress=False).runs, config)
+
+
+def test_nine_runs_on_four_devices(config, tmp_path, start):
+    runs = runs_of(start("-c", WORKER, config, tmp_path / "s", JAX_NUM_CPU_DEVICES="4"))
+    assert set(zip(runs["device"], runs["batch_size"], strict=True)) == {("4 x cpu", 9)}
+    assert_equals_one_by_one(runs, config)
+
+
+def test_two_processes_share_the_runs_and_both_get_all_results(config, tmp_path, start):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    stores = [tmp_path / "first", tmp_path / "second"]
+    hosts = [start("-c", WORKER, config, store, address, i) for i, store in enumerate(stores)]
+    first, second = map(runs_of, hosts)
+    pd.testing.assert_frame_equal(first, second)
+    assert [len(list(store.iterdir())) for store in stores] == [5, 4]
+    assert_equals_one_by_one(first, config)

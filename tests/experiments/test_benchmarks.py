@@ -1,0 +1,100 @@
+"""The committed configs, and the page and the verdicts that are made from their results."""
+
+import dataclasses
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlemb.experiments import Data, editing, read_config, run
+from mlemb.experiments.planning import plan
+from mlemb.experiments.runner import _rows
+
+FOLDER = Path(__file__).parents[2] / "benchmarks"
+
+
+@pytest.fixture
+def benchmarks(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER.parent)
+    return importlib.import_module("benchmarks.report")
+
+
+def write_made_up(config, toy, folder, value):
+    """Write the file that a config would give if ``value(row)`` were every run's result."""
+    experiment = read_config(config)
+    datasets = [Data(toy, data.name) for data in experiment.datasets]
+    record = {
+        "fit_seconds": 1,
+        "compile_seconds": 0,
+        "batch_size": 1,
+        "device": "cpu",
+        "status": "done",
+    }
+    blocks = plan(dataclasses.replace(experiment, datasets=datasets))
+    rows = pd.DataFrame([row for block in blocks for one in block for row in _rows(one, record)])
+    values = list(map(value, rows.itertuples()))
+    rows.assign(test=values, expected=values).to_csv(folder / f"{config.stem}.csv", index=False)
+
+
+def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
+    for config in FOLDER.glob("*.toml"):
+        write_made_up(config, dataclasses.replace(toy, n_train=90), tmp_path, lambda row: 0.5)
+    times = {"dataset": "yeast", "method": "tsle", "device": "cpu", "loop": 2, "batch": 1}
+    pd.DataFrame([times]).to_csv(tmp_path / "batching.csv", index=False)
+    template = (FOLDER / "results.template.md").read_text("utf-8")
+    page = benchmarks.page(template, benchmarks.Measured(tmp_path))
+    assert "not measured" not in page.lower()
+    assert "| tmc2007 | hamming | 0.500 ± 0.000 (0.052 ± 0.002†) |" in page
+    for paper in (benchmarks.figures.facle_paper(), benchmarks.figures.tsle_paper()):
+        assert all(f"({c.mean:.3f} ± {c.error:.3f}" in page for c in paper.itertuples())
+
+
+@pytest.mark.parametrize(
+    ("factor", "statuses"),
+    [(0.99, ["met"] * 3), (1.04, ["missed", "met", "met"]), (1.3, ["missed"] * 3)],
+)
+def test_verdicts_follow_the_figures(toy, tmp_path, benchmarks, factor, statuses):
+    paper = benchmarks.figures.facle_paper()["mean"].to_dict()
+
+    def value(row):
+        return (
+            factor
+            * paper[row.dataset, row.metric, "DCLE" if row.dataset == "enron" else row.method]
+        )
+
+    def verdicts():
+        return [each.status for each in benchmarks.targets.verdicts(benchmarks.Measured(tmp_path))]
+
+    write_made_up(FOLDER / "facle_table2.toml", toy, tmp_path, value)
+    assert verdicts()[:3] == statuses
+    assert set(verdicts()[3:]) == {"not measured"}
+    rows = pd.read_csv(tmp_path / "facle_table2.csv")
+    rows.loc[rows["method"].eq("FaCLE").idxmax(), "test"] = np.nan
+    rows.to_csv(tmp_path / "facle_table2.csv", index=False)
+    assert verdicts()[:2] == ["not measured"] * 2
+
+
+def write_mulan(path, n_labels):
+    rng = np.random.default_rng(0)
+    labels = [f"tag{i}" for i in range(n_labels)]
+    Y = rng.random((60, n_labels)) < np.linspace(0.1, 0.6, n_labels)[None]
+    header = ["@relation stand-in", *(f"@attribute word{i} numeric" for i in range(n_labels))]
+    header += [*(f"@attribute {label} {{0,1}}" for label in labels), "@data"]
+    rows = [",".join(f"{i} 1" for i in np.flatnonzero(row)) for row in np.c_[Y, Y]]
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(header + [f"{{{row}}}" for row in rows]))
+    names = "".join(f'<label name="{label}"/>' for label in labels)
+    path.with_suffix(".xml").write_text(f"<labels>{names}</labels>")
+
+
+@pytest.mark.parametrize(("config", "n_labels"), [("tsle_eurlex", 10), ("tsle_nuswide", 14)])
+def test_local_sets_run_on_a_stand_in(tmp_path, monkeypatch, config, n_labels):
+    monkeypatch.setenv("MLEMB_DATA", str(tmp_path))
+    experiment = editing.select(read_config(FOLDER / f"{config}.toml"), methods=["CPLST"])
+    experiment = dataclasses.replace(experiment, splits=[100], metrics=["micro_f1"])
+    for data in experiment.datasets:
+        write_mulan(data.source, 14)
+    assert {block[0].data.Y.shape[1] for block in plan(experiment)} == {n_labels}
+    assert (run(experiment, tmp_path / "store", progress=False).frame["test"] > 0.8).all()
