@@ -20,7 +20,7 @@ CONFIG = tsle.Config(
     hidden=(6,),
     decoder_hidden=(5,),
     n_neighbors=2,
-    robust=False,
+    anchored=False,
 )
 
 
@@ -58,6 +58,20 @@ def test_the_loss_is_equation_12(key, drawn, mlp, ranking_loss, rows, linear, re
     )
     assert terms == pytest.approx(expected, rel=1e-4)
     assert loss == pytest.approx(sum(expected.values()) + expected["decoding"], rel=1e-4)
+
+
+def test_the_anchored_loss_adds_a_label_of_score_zero_to_each_side(key, holed, drawn, mlp):
+    params, config = drawn(tsle, CONFIG, holed)
+    p = params["params"]
+    x = factorize(p["feature_factors"], holed.features)
+    scores = mlp(p["decoder"], mlp(p["feature_layers"], x))
+    sums = [
+        sum(np.exp(down - up) for up in [0, *s[y]] for down in [0, *s[known & ~y]])
+        for y, known, s in zip(holed.labels, holed.known, scores, strict=True)
+    ]
+    batch = tsle.prepare(config, holed)
+    _, terms = jax.jit(tsle.loss)(params, config.replace(anchored=True), batch, key)
+    assert float(terms["decoding"]) == pytest.approx(np.log(sums).mean(), rel=1e-4)
 
 
 def test_neighbours_are_other_rows_and_never_padding():
