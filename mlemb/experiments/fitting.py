@@ -58,7 +58,9 @@ class Fit:
 
     def _scores(self) -> dict[str, dict[str, float]]:
         def part(rows: Any) -> Part:
-            return Part(self.estimator, self._features(rows), self.run.data.Y[rows])
+            # For integers the mask of known labels is a constant, which XLA is slow to fold.
+            truth = self.run.data.Y[rows].astype("float32")
+            return Part(self.estimator, self._features(rows), truth)
 
         variant, split = self.run.variant, self.run.split
         validation = part(split.validation) if variant.validates else None
