@@ -81,7 +81,7 @@ class C2AE(Embedding, Trained):
     @classmethod
     def paper(cls, **settings: Any) -> Self:
         """C2AE with its authors' network sizes and no dropout, and any settings changed."""
-        published = {
+        published: dict[str, Any] = {
             "n_components": 0.8,
             "hidden": (512,),
             "feature_hidden": (512, 512),

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from sklearn.utils.validation import check_is_fitted
@@ -16,10 +15,10 @@ from mlemb.estimators.mixins import CostSensitive, Embedding
 from mlemb.estimators.regressors import fit_regressor
 from mlemb.functional.decoding import candidate_margins, nearest_candidate
 from mlemb.methods import open_decoding
-from mlemb.methods._shared import distinct_sets
+from mlemb.methods._shared import distinct_sets, identity, square_root
 from mlemb.training.data import bucket, pad_rows
 
-DELTAS: dict[str, Callable[[Array], Array]] = {"sqrt": jnp.sqrt, "identity": jnp.positive}
+DELTAS: dict[str, Callable[[Array], Array]] = {"sqrt": square_root, "identity": identity}
 
 
 class CostEmbedding(CostSensitive, Embedding):

@@ -126,7 +126,7 @@ class FaCLE(CostEmbedding, Trained):
     @classmethod
     def paper(cls, **settings: Any) -> Self:
         """FaCLE with the paper's sizes, sampling and regressor, and any settings changed."""
-        published = {
+        published: dict[str, Any] = {
             "n_components": 1.0,
             "regressor": "forest",
             "hidden": "paper",

@@ -111,7 +111,10 @@ class MinCostClassifier(CostSensitive):
         # Steps double with the rows, so that folds share a program.
         doublings = np.clip(np.round(np.log2(20 * n / batch_size / 200)), 0, 5)
         training = Settings(3e-3, n_steps=int(200 * 2**doublings), batch_size=batch_size)
-        return mincost.Config(training=training)
+        config = mincost.Config(training=training)
+        # An approximate kernel costs much more and adds less, so one of the best width will do.
+        is_exact = n <= config.kernel.max_exact
+        return config if is_exact else config.replace(gammas=(config.kernel.gammas,))
 
     def _job(self, sample: Sample) -> Job | None:
         check_cost(self.cost, sample.labels)

@@ -115,7 +115,7 @@ class TSLE(Embedding, Trained):
 
         The paper's initial factors are left to ``standard_factors=True``.
         """
-        published = {
+        published: dict[str, Any] = {
             "alpha": 1.0,
             "l2": 0.01,
             "n_components": "paper",

@@ -4,6 +4,7 @@ A label autoencoder and a feature encoder share one whitened space. Prediction d
 feature code.
 """
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -13,7 +14,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from mlemb.functional import losses
+from mlemb.functional import decoding, losses, metrics
 from mlemb.functional._arrays import known_labels, ratio
 from mlemb.functional.sparse import Features
 from mlemb.methods._shared import in_blocks, optimize, tuned_threshold
@@ -84,7 +85,7 @@ class Network(nn.Module):
     def setup(self) -> None:
         """Declare the layers."""
         c = self.config
-        size = c.n_components or min(max(round(0.8 * c.n_labels), 2), 32)
+        size = c.n_components or min(max(math.ceil(0.8 * c.n_labels), 2), 32)
         self.feature_encoder = MLP((*c.feature_hidden, size), nn.leaky_relu)
         self.label_encoder = MLP((*c.hidden, size), nn.leaky_relu)
         self.decoder = MLP((*c.hidden, c.n_labels), nn.leaky_relu)
@@ -125,7 +126,7 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     code_x, code_y, outputs = Network(config).bind(params)(batch, key)
     alignment = jnp.sum((code_x - code_y) ** 2, -1).mean()
     whitening = (_colour(code_x) + _colour(code_y)) / 2
-    per_row = losses.pairwise_exponential(batch.labels, _SHARPNESS * outputs, where=batch.known)
+    per_row = _decoding_loss(outputs, batch)
     terms = {"alignment": alignment, "whitening": whitening, "decoding": per_row.mean()}
     return alignment + whitening + config.alpha * per_row.mean(), terms
 
@@ -159,13 +160,27 @@ def embed_features(model: Model, x: Features) -> Array:
 
 
 def embed_labels(model: Model, y: ArrayLike) -> Array:
-    """The codes of label sets ``[n, L]``."""
+    """The codes of fully known label sets ``[n, L]``."""
     return Network(model.config).bind(model.params).encode_labels(y)
 
 
 def _colour(codes: Array) -> Array:
     """How far the codes' second moment is from the identity."""
     return jnp.sum((codes.T @ codes / len(codes) - jnp.eye(codes.shape[1])) ** 2)
+
+
+def _decoding_loss(outputs: Array, rows: TrainingData) -> Array:
+    """The pairwise loss of each row, with one more positive and negative label at output ½.
+
+    Without those two, a row with no label or with all would have no pairs and teach nothing.
+    """
+
+    def extended(columns: Array, *anchors: Any) -> Array:
+        return jnp.hstack([columns, jnp.tile(jnp.array(anchors), (len(columns), 1))])
+
+    labels, known = known_labels(rows.labels, rows.known)
+    scores = _SHARPNESS * extended(outputs, 0.5, 0.5)
+    return losses.pairwise_exponential(extended(labels, 1, 0), scores, where=extended(known, 1, 1))
 
 
 def _decode(params: Any, config: Config, x: Features) -> Array:
@@ -182,8 +197,10 @@ def _threshold(params: Any, config: Config, data: TrainingData) -> Array:
 
 def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
     outputs = in_blocks(lambda rows: _decode(params, config, rows), data.features)
-    per_row = losses.pairwise_exponential(data.labels, _SHARPNESS * outputs, where=data.known)
-    return jnp.average(jnp.log1p(per_row), weights=data.weights)
+    # The decoding loss punishes confident errors so hard that it is least before any learning.
+    options = {"where": data.known, "sample_weight": data.weights}
+    threshold = decoding.micro_f1_threshold(data.labels, outputs, **options)
+    return 1 - metrics.micro_f1(data.labels, outputs > threshold, **options)
 
 
 OBJECTIVE = Objective(loss, _held_out)

@@ -18,7 +18,7 @@ from mlemb.functional._arrays import map_blocks, rows_per_block
 from mlemb.functional.decoding import candidate_margins, nearest_candidate
 from mlemb.functional.sampling import sample_pairs, sample_rows
 from mlemb.functional.sparse import Features
-from mlemb.methods._shared import distinct_sets, in_blocks, optimize, require_known
+from mlemb.methods._shared import distinct_sets, in_blocks, optimize, require_known, square_root
 from mlemb.networks import MLP
 from mlemb.networks.dropout import dropout
 from mlemb.training import Objective, Report, Settings, TrainingData
@@ -70,7 +70,7 @@ class Config(struct.PyTreeNode):
     hidden: tuple[int, ...] | None = static(None)
     feature_hidden: tuple[int, ...] | None = static((128,))
     drop_inputs: bool = static(True)
-    delta: Callable[[Array], Array] = static(jnp.sqrt)
+    delta: Callable[[Array], Array] = static(square_root)
     bits: Any = None
     unit: Any = None
 
@@ -187,6 +187,7 @@ def scores(model: Model, x: Features, candidates: ArrayLike) -> Array:
 
 def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
     """The stress of held-out rows, plus the feature network's error on them."""
+    require_known(data, "FaCLE")
     others = data.take(slice(256))
     z_pred = _encode(params, config, others.labels, config.bits[1])
 

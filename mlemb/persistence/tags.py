@@ -7,7 +7,6 @@ type needs a default under which older files predict as they did.
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import optax
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
@@ -26,6 +25,7 @@ from mlemb import (
     training,
 )
 from mlemb.estimators import forest, host_members, per_label, regressors, scaling, table_columns
+from mlemb.estimators.cost_embedding import DELTAS
 from mlemb.functional import costs, sparse
 from mlemb.methods import (
     binary_relevance,
@@ -112,7 +112,7 @@ FORESTS: dict[str, type] = {
 }
 """Given as a setting, these are stored as their own settings; their trees are in a record."""
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {"sqrt": jnp.sqrt, "identity": jnp.positive} | {
+FUNCTIONS: dict[str, Callable[..., Any]] = DELTAS | {
     f"optax.{name}": function
     for name, function in sorted(vars(optax).items())
     if callable(function) and getattr(function, "__module__", "").endswith("alias")

@@ -147,7 +147,9 @@ def test_a_list_may_come_in_any_form():
 def test_dates_are_read_however_they_are_written(style):
     ours = encoded(DAYS.dt.strftime(style))
     pd.testing.assert_frame_equal(ours, encoded(DAYS))
-    np.testing.assert_allclose(ours["c (year)"], DAYS.dt.year + DAYS.dt.day_of_year / 366, atol=0.01)
+    np.testing.assert_allclose(
+        ours["c (year)"], DAYS.dt.year + DAYS.dt.day_of_year / 366, atol=0.01
+    )
     months = np.cos(2 * np.pi * (DAYS.dt.month - 1) / 12)
     np.testing.assert_allclose(ours["c (month cos)"], months, atol=1e-9)
 

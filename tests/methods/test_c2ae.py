@@ -18,6 +18,11 @@ def test_the_loss_follows_the_paper(key, drawn, mlp, ranking_loss, rows, request
         y = plus - minus
     z_x, z_y = mlp(p["feature_encoder"], data.features, 0.01), mlp(p["label_encoder"], y, 0.01)
     whitening = sum(np.sum((z.T @ z / 40 - np.eye(3)) ** 2) for z in (z_x, z_y)) / 2
-    decoding = ranking_loss(data, 5 * expit(mlp(p["decoder"], z_y, 0.01)))
+    outputs = np.hstack([expit(mlp(p["decoder"], z_y, 0.01)), np.full((40, 2), 0.5)])
+    anchored = data.replace(
+        labels=np.hstack([data.labels, np.tile([True, False], (40, 1))]),
+        known=None if data.known is None else np.hstack([data.known, np.ones((40, 2), bool)]),
+    )
+    decoding = ranking_loss(anchored, 5 * outputs)
     expected = np.sum((z_x - z_y) ** 2) / 40 + whitening + 3 * decoding
     assert float(jax.jit(c2ae.loss)(params, config, data, key)[0]) == pytest.approx(expected, 1e-4)

@@ -36,13 +36,13 @@ class Config(struct.PyTreeNode):
     """Which members the blend has.
 
     Attributes:
-        gammas: One kernel ridge member for each of these inverse squared widths.
+        gammas: One kernel ridge member for each of these grids of inverse squared widths.
         kernel: The other settings of those members.
         training: How to train the networks.
         width: The networks' hidden width. 0 leaves them out.
     """
 
-    gammas: tuple[Any, ...] = (0.1, 1.5, 6.0)
+    gammas: tuple[Any, ...] = ((0.1,), (1.5,), (6.0,))
     kernel: kernel_ridge.Config = kernel_ridge.Config()
     training: Settings = Settings(learning_rate=3e-3, n_steps=400, batch_size=64)
     width: int = static(256)
@@ -89,8 +89,8 @@ def fit(
             found.block_until_ready()
             progress(stage + 1, len(config.gammas) + bool(config.width) + 1)
 
-    for stage, gamma in enumerate(config.gammas):
-        settings = config.kernel.replace(gammas=(gamma,))
+    for stage, grid in enumerate(config.gammas):
+        settings = config.kernel.replace(gammas=grid)
         kernel, found = members.fit_kernel(kernel_key, settings, data, prior, rows)
         # One key gives all members the same points, which are then kept once.
         kernels.append(kernel.replace(points=None) if kernels else kernel)

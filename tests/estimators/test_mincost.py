@@ -1,0 +1,132 @@
+"""What MinCostClassifier offers beyond the shared contract."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.svm import LinearSVC
+
+import mlemb
+from mlemb.functional import costs, metrics
+from mlemb.methods import mincost
+
+N = 400
+
+
+@pytest.fixture(scope="module")
+def problem():
+    """Features, labels, and the probabilities that the labels were drawn from."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((N + 1500, 5))
+    p = expit(X @ rng.standard_normal((5, 4)) - 0.7)
+    return X, (rng.random(p.shape) < p).astype(int), p
+
+
+def fitted(problem, labels=None, **settings):
+    X, Y, _ = problem
+    model = mlemb.MinCostClassifier(random_state=0, verbose=False, **settings)
+    return model.fit(X[:N], Y[:N] if labels is None else labels)
+
+
+@pytest.fixture(scope="module")
+def model(problem):
+    return fitted(problem)
+
+
+def test_probabilities_are_close_to_the_true_ones(model, problem):
+    X, _, p = problem
+    assert np.abs(model.predict_proba(X[N:]) - p[N:]).mean() < 0.06
+
+
+def test_one_fit_serves_each_cost_best_and_knows_its_risk(model, problem):
+    X, Y, _ = problem
+    wanted = ["hamming", "f2", "rank", "jaccard", costs.Prices(9.0, 1.0)]
+    predictions = [model.predict(X[N:], cost=cost) for cost in wanted]
+    for own, cost in enumerate(wanted):
+        realised = [float(metrics.mean_cost(Y[N:], p, cost=cost)) for p in predictions]
+        assert realised[own] <= 1.02 * min(realised)
+        assert model.expected_cost(X[N:], cost=cost).mean() == pytest.approx(
+            realised[own], rel=0.15
+        )
+
+
+def test_doubtful_rows_cost_more(model, problem):
+    X, Y, _ = problem
+    risk, realised = model.expected_cost(X[N:]), np.asarray(costs.f1(Y[N:], model.predict(X[N:])))
+    assert realised[risk > np.median(risk)].mean() > 1.5 * realised[risk < np.median(risk)].mean()
+
+
+def test_a_function_decodes_like_the_cost_that_it_spells_out(model, problem):
+    def prices(y_true, y_pred):
+        return jnp.sum(3 * y_true * (1 - y_pred) + (1 - y_true) * y_pred)
+
+    X = problem[0][N:]
+    assert np.mean(model.predict(X, prices) == model.predict(X, costs.Prices(1.0, 3.0))) > 0.99
+
+
+def test_limits_on_the_number_of_labels(problem):
+    model = fitted(problem, min_labels=1, max_labels=2)
+    for cost in ("hamming", "f1"):
+        assert set(model.predict(problem[0][N:], cost).sum(1)) == {1, 2}
+    with pytest.raises(ValueError, match="min_labels"):
+        fitted(problem, min_labels=3, max_labels=2)
+
+
+def test_the_jax_blend_predicts_under_jit(problem, model):
+    X = problem[0][N : N + 64]
+    all_jax = fitted(problem, estimator="jax")
+    labels = jax.jit(mincost.predict)(all_jax.model_, all_jax.scaler_.transform(X), costs.f1)
+    np.testing.assert_array_equal(labels, all_jax.predict(X))
+    with pytest.raises(ValueError, match="estimator='jax'"):
+        jax.eval_shape(mincost.predict, model.model_, model.scaler_.transform(X), costs.f1)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(),
+        LinearSVC(),
+        Ridge(),
+        MultiOutputClassifier(RandomForestClassifier(20, min_samples_leaf=5)),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_any_model_is_calibrated_in_place_of_the_blend(problem, estimator):
+    X, _, p = problem
+    model = fitted(problem, estimator=estimator)
+    assert np.abs(model.predict_proba(X[N:]) - p[N:]).mean() < 0.09
+
+
+def test_unknown_labels_do_not_bias_the_probabilities(problem):
+    X, Y, p = problem
+    hidden = np.where(np.random.default_rng(1).random((N, 4)) < 0.4, np.nan, Y[:N])
+    found = fitted(problem, hidden).predict_proba(X[N:])
+    assert abs(found.mean() - p[N:].mean()) < 0.04
+    assert np.abs(found - p[N:]).mean() < 0.08
+
+
+def test_the_number_of_labels_is_learned():
+    # Exactly one of four labels, at random: independent labels would make no label the best guess.
+    rng = np.random.default_rng(2)
+    X, Y = rng.standard_normal((N, 5)), np.eye(4, dtype=int)[rng.integers(0, 4, N)]
+    model = mlemb.MinCostClassifier("subset", random_state=0, verbose=False).fit(X, Y)
+    assert np.all(model.predict(X[:50]).sum(1) == 1)
+    np.testing.assert_allclose(model.predict_proba(X[:50]).sum(1), 1, atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["FaCLE", "CLEMS"])
+def test_embeddings_decode_beyond_the_seen_sets(name):
+    # Each row lacks one label at random, so the best prediction is all of them, which none has.
+    rng = np.random.default_rng(3)
+    X, Y = rng.standard_normal((N, 5)), 1 - np.eye(4, dtype=int)[rng.integers(0, 4, N)]
+    make = getattr(mlemb, name)
+    nearest = make(n_steps=100, random_state=0).fit(X, Y)
+    search = make(n_steps=100, decoder="search", random_state=0).fit(X, Y)
+    assert np.all(nearest.predict(X[:50]).sum(1) == 3)
+    assert np.all(search.predict(X[:50]).sum(1) == 4)
+    with pytest.raises(ValueError, match="candidates"):
+        make(decoder="search", candidates=Y).fit(X, Y)
