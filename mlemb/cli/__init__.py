@@ -10,15 +10,21 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import mlemb
-from mlemb.cli import compare
+from mlemb.cli import compare, describe, evaluate, fit, predict, reading
 from mlemb.cli.shared import tell
 
 __all__ = ["main"]
 
-_COMMANDS = {"compare": compare}
+_COMMANDS = {
+    "describe": describe,
+    "fit": fit,
+    "predict": predict,
+    "evaluate": evaluate,
+    "compare": compare,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,9 +38,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+    def report(kind: str, message: object) -> None:
+        tell(f"{kind}: {reading.with_flags(str(message), vars(arguments))}")
+
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *_, **__: report("warning", message)
             status = _COMMANDS[arguments.command].main(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -42,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, OSError) as error:
-        tell(f"error: {error}")
+        report("error", error)
         return 1
     except KeyboardInterrupt:
         tell("interrupted")
@@ -64,7 +74,3 @@ def _parser() -> argparse.ArgumentParser:
         )
         module.add_arguments(command)
     return parser
-
-
-def _show_warning(message: Any, *details: Any, **more: Any) -> None:
-    tell(f"warning: {message}")

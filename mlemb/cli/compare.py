@@ -112,10 +112,8 @@ def _check_outputs(arguments: argparse.Namespace, experiment: "Experiment") -> N
     if arguments.ranks and arguments.format == "csv" and not arguments.json:
         raise ValueError("--ranks adds tables, and CSV holds only one. Use --json.")
     if arguments.output:
-        shared.check_output(arguments.output)
         inputs = [part for data in experiment.datasets for part in (data.source, data.test) if part]
-        if arguments.output.resolve() in {Path(p).resolve() for p in inputs + arguments.sources}:
-            raise ValueError(f"--output would overwrite the input {arguments.output}.")
+        shared.check_output(arguments.output, inputs + arguments.sources)
 
 
 def _report_failures(results: "Results") -> None:

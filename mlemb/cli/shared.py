@@ -8,10 +8,11 @@ import re
 import sys
 import tomllib
 import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlemb.experiments import escaping
+from mlemb.experiments import escaping, tables
 
 _MOST_NUMBERS = 100_000
 
@@ -34,12 +35,27 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def check_output(path: Path) -> None:
-    """Refuse a place that cannot be written before the work, not after it."""
+def records(rows: Sequence[Mapping[str, Any]], format: str = "terminal") -> str:
+    """A table with a column for each key, and three decimals for fractions."""
+    cells = ([tables.number(v, 3) if isinstance(v, float) else v for v in r.values()] for r in rows)
+    return tables.render(list(rows[0]), cells, format)
+
+
+def check_output(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Refuse an input, or a place that cannot be written, before the work and not after it."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Name a file to write.")
     if not path.parent.is_dir():
         raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if path.exists() and not path.is_file():
+        return
+    for source in (os.path.expanduser(each) for each in inputs if each):  # noqa: PTH111
+        # Unlike Path's methods, these never raise for text that cannot be a file's name.
+        if path.exists() and os.path.exists(source) and path.samefile(source):  # noqa: PTH110
+            raise ValueError(f"--output would overwrite the input {path}.")
+    places = [path.resolve().parent, *([path] if path.exists() else [])]
+    if not all(os.access(place, os.W_OK) for place in places):
+        raise ValueError(f"Cannot write {path}: it or its folder is read-only.")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -72,6 +88,11 @@ def cache_compilations() -> None:
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def path(text: str) -> Path:
+    """Read a path, in which ``~`` is the home folder."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - it never raises.
 
 
 def names(text: str) -> list[str]:

@@ -4,30 +4,18 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
-
-from mlemb import cli
 
 KNN = "sklearn.neighbors.KNeighborsClassifier"
 TREE = "sklearn.tree.DecisionTreeClassifier"
 
 
 @pytest.fixture
-def compare(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    # That setting is for a whole process, and would outlive the test.
-    monkeypatch.setattr(cli.shared, "cache_compilations", lambda: None)
-
-    def compare(*arguments):
-        try:
-            status = cli.main(["compare", "--store", "store", "--splits", "100-101", *arguments])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return compare
+def compare(run):
+    return partial(run, "compare --store store --splits 100-101")
 
 
 def test_help_imports_no_jax():

@@ -1,0 +1,100 @@
+"""Train a model on all rows of a data set, and save it.
+
+Examples:
+  mlemb fit films.csv --labels Genre -o films.mlemb
+  mlemb fit survey.xlsx --labels last:6 --kind zip=category --cost hamming -o survey.mlemb
+  mlemb fit scene --part train --method facle --set alpha=0.5 -o scene.mlemb
+"""
+
+import argparse
+import time
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from mlemb.cli import reading, shared
+from mlemb.estimators.registry import METHODS
+from mlemb.experiments import escaping
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options."""
+    add = parser.add_argument
+    add(
+        "-o", "--output", type=shared.path, required=True, metavar="MODEL", help="the file to write"
+    )
+    reading.add_data(parser, labels_help="the label columns, such as Genre, a,b,c, tag_* or last:6")
+    reading.add_kinds(parser)
+    add(
+        "--method",
+        type=str.lower,
+        choices=METHODS,
+        default="mincost",
+        metavar="NAME",
+        help=f"one of {', '.join(METHODS)} (default: mincost)",
+    )
+    add("--cost", help="f1 (the default), hamming, jaccard, rank, subset, or such as f2")
+    add(
+        "--set",
+        type=shared.setting,
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="NAME=VALUE",
+        help="a setting of the method; may be repeated",
+    )
+    add("--seed", type=int, default=0, help="seeds the fit (default: 0)")
+    add("--json", action="store_true", help="print JSON in place of the summary")
+    add("--quiet", action="store_true", help="show no progress")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    """Fit and save the model, and say what it learnt from."""
+    shared.check_output(arguments.output, [arguments.data, arguments.labels])
+    _check_replaceable(arguments.output)
+
+    from mlemb.cli import columns, models
+
+    settings = dict(arguments.settings)
+    classifier = models.new_classifier(arguments.method, arguments.cost, settings, arguments.seed)
+    data = reading.load(arguments)
+    models.check_labels(data)
+    columns.check_kinds(data, dict(arguments.kinds))
+    size = f"{len(data.Y):,} rows and {len(data.label_names):,} labels"
+    if not arguments.quiet:
+        shared.tell(f"fitting {arguments.method} on {size}")
+        if "verbose" in classifier.get_params():
+            classifier.set_params(verbose=settings.get("verbose", "auto"))
+    shared.cache_compilations()
+    start = time.perf_counter()
+    model = models.Model.fit(classifier, data, dict(arguments.kinds), arguments.encoding)
+    seconds = time.perf_counter() - start
+    model.write(arguments.output)
+    summary: dict[str, Any] = {
+        "model": str(arguments.output),
+        "method": arguments.method,
+        "cost": getattr(classifier, "cost", None),
+        "n_rows": len(data.Y),
+        "n_features": classifier.n_features_in_,
+        "labels": model.labels,
+        "columns": model.columns(),
+        "seconds": round(seconds, 3),
+    }
+    if arguments.json:
+        shared.print_json(summary)
+        return 0
+    if summary["columns"]:
+        print(columns.table(summary["columns"]), end="\n\n")
+    print(escaping.terminal(f"Saved {arguments.output}: {arguments.method}, fitted on {size}."))
+    return 0
+
+
+def _check_replaceable(path: Path) -> None:
+    """Only a model may be replaced. Another file may be data, even the XML beside an ARFF file."""
+    if not path.is_file() or not path.stat().st_size or path.suffix == ".mlemb":
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            archive.getinfo("mlemb.json")
+    except (zipfile.BadZipFile, KeyError):
+        raise ValueError(f"{path} exists and is not a model. Choose another --output.") from None

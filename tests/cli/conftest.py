@@ -1,0 +1,69 @@
+"""A small table, and a way to run the command in a folder of its own."""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlemb import cli
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def error(self):
+        assert self.status != 0
+        assert not self.out
+        (line,) = (line for line in self.err.splitlines() if not line.startswith("mlemb: fitting"))
+        assert line.startswith("mlemb: error: ")
+        return line
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs the words of its first argument, then any others as they are."""
+    monkeypatch.chdir(tmp_path)
+    # That setting is for a whole process, and would outlive the test.
+    monkeypatch.setattr(cli.shared, "cache_compilations", lambda: None)
+
+    def run(words, *others):
+        try:
+            status = cli.main([*words.split(), *map(str, others)])
+        except SystemExit as stop:
+            status = stop.code
+        return Done(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def pets(tmp_path):
+    """pets.csv, whose tags follow from its columns."""
+    rng = np.random.default_rng(0)
+    is_big, is_cat = rng.random((2, 60)) < 0.5
+    table = pd.DataFrame(
+        {
+            "id": [f"{i:03}" for i in range(60)],
+            "weight": (2 + 10 * is_big + rng.random(60)).round(2),
+            "animal": np.where(is_cat, "cat", "dog"),
+            "tags": np.char.add(np.where(is_big, "big|", ""), np.where(is_cat, "purrs", "barks")),
+        }
+    )
+    table.to_csv(tmp_path / "pets.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def fitted(run, pets):
+    """m.mlemb, fitted on pets.csv."""
+    return run("fit pets.csv --labels tags --method plst -o m.mlemb --json").json

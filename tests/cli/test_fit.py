@@ -1,0 +1,118 @@
+"""``mlemb fit``."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mlemb
+
+ARFF = "@relation 'r: -C 2'\n@attribute a {0,1}\n@attribute b {0,1}\n"
+ARFF += "@attribute x numeric\n@attribute y numeric\n@data\n"
+
+
+def test_the_file_opens_in_python(fitted, pets):
+    assert fitted["labels"] == mlemb.persistence.read_metadata("m.mlemb")["labels"]
+    truth = pets["tags"].str.get_dummies()
+    assert fitted["labels"] == list(truth)
+    np.testing.assert_array_equal(mlemb.load("m.mlemb").predict(pets), truth)
+
+
+def test_settings_and_kinds_reach_the_model(run, pets):
+    options = "--method PLST --set n_components=2 --kind animal=skip --quiet"
+    done = run(f"fit pets.csv --labels tags -o m.mlemb {options}")
+    assert (done.status, done.err) == (0, "")
+    assert "left out on request" in done.out
+    model = mlemb.load("m.mlemb")
+    assert (model[-1].n_components, model[-1].n_features_in_) == (2, 1)
+
+
+def test_the_cost_and_the_seed_have_defaults():
+    from mlemb.cli.models import new_classifier
+
+    usual, other = new_classifier("facle", None, {}, 0), new_classifier("clems", "rank", {}, 7)
+    assert (usual.cost, usual.random_state, other.cost, other.random_state) == ("f1", 0, "rank", 7)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--method plst --cost f1", "plst is not fitted for a cost"),
+        ("--cost acuracy", "Unknown cost"),
+        ("--cost f1 --set cost=rank", "once"),
+        ("--method plst --set n_component=2", "did you mean 'n_components'"),
+        ("--method forest", "invalid choice"),
+        ("--labels tgs", "did you mean 'tags'"),
+        ("--kind weight", "COLUMN=KIND"),
+        ("--kind weight=heavy", "must be one of"),
+        ("-o missing/m.mlemb", "no folder"),
+        ("-o .", "is a folder"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(run, pets, options, cause):
+    assert cause in run(f"fit pets.csv --labels tags -o m.mlemb {options}").error
+    assert [path.name for path in Path().iterdir()] == ["pets.csv"]
+
+
+def test_only_a_model_is_replaced(run, pets):
+    before = Path("pets.csv").read_bytes()
+    os.link("pets.csv", "link.mlemb")
+    Path("other.csv").write_bytes(before)
+    fit = "fit pets.csv --labels tags --method plst -o"
+    assert "overwrite the input" in run(fit, "pets.csv").error
+    assert "overwrite the input" in run(fit, "link.mlemb").error
+    assert "not a model" in run(fit, "other.csv").error
+    assert Path("pets.csv").read_bytes() == Path("other.csv").read_bytes() == before
+    assert [run(fit, "model").status for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.filterwarnings("default:.*missing feature value")
+@pytest.mark.parametrize("gaps_in", ["train.arff", "test.arff"])
+@pytest.mark.parametrize(
+    ("rows", "gap"),
+    [("1,0,5,0\n0,1,0,5\n", "1,0,5,?\n"), ("{0 1,2 5}\n{1 1,3 5}\n", "{0 1,2 5,3 ?}\n")],
+)
+def test_a_matrix_may_have_missing_values(run, rows, gap, gaps_in):
+    for name in ("train.arff", "test.arff"):
+        Path(name).write_text(ARFF + rows * 10 + gap * (name == gaps_in))
+    assert run("fit train.arff --method plst -o m.mlemb").status == 0
+    predicted = [row["labels"] for row in run("predict m.mlemb test.arff --json").json["rows"]]
+    assert predicted[:20] == [["a"], ["b"]] * 10
+    assert len(predicted) == 20 + (gaps_in == "test.arff")
+
+
+def test_a_model_of_a_matrix_takes_a_table(run):
+    Path("train.arff").write_text(ARFF + "1,0,5,0\n0,1,0,5\n" * 10)
+    assert run("fit train.arff --method plst -o m.mlemb").status == 0
+    Path("new.csv").write_text("name,y,x\nfirst,5,0\nsecond,0,5\n")
+    assert run("predict m.mlemb new.csv --id name").out == "name,a,b\nfirst,0,1\nsecond,1,0\n"
+    Path("new.csv").write_text("name,y\nfirst,5\nsecond,0\n")
+    assert "lacks these columns of numbers: 'x'" in run("predict m.mlemb new.csv").error
+
+
+def test_movies_beat_the_best_constant_prediction(run, shared_data):
+    movies = pd.read_csv(shared_data / "formats" / "movies.csv", dtype=str, keep_default_na=False)
+    movies = movies.sample(frac=1, random_state=0)
+    movies[:750].to_csv("train.csv", index=False)
+    movies[750:].to_csv("test.csv", index=False)
+    assert run("fit train.csv --labels Genre --method plst -o m.mlemb").status == 0
+    loss = run("evaluate m.mlemb test.csv --json").json["costs"]["f1"]
+    # Among sets of k labels, F1 is a sum over labels. So this is the best set for the test rows.
+    truth = movies["Genre"][750:].str.get_dummies(",").to_numpy()
+    sizes = truth.sum(1, keepdims=True)
+    best = max(
+        np.sort((2 * truth / (sizes + k)).mean(0))[-k:].sum() for k in range(1, truth.shape[1] + 1)
+    )
+    assert loss < 1 - best
+
+
+def test_a_file_without_known_labels_can_only_be_predicted(run, shared_data):
+    music, unknown = (shared_data / "formats" / f"Music{s}.arff" for s in ("", "_missing_classes"))
+    assert "No label is known" in run("fit -o m.mlemb", unknown).error
+    assert run("fit --method plst -o m.mlemb", music).status == 0
+    assert len(run("predict m.mlemb --json", unknown).json["rows"]) == len(
+        mlemb.data.load(unknown).Y
+    )
+    assert "No label is known" in run("evaluate m.mlemb", unknown).error

@@ -1,0 +1,119 @@
+"""``mlemb predict``."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mlemb
+
+
+def as_text(source):
+    return pd.read_csv(source, dtype=str, keep_default_na=False)
+
+
+def test_tags_come_back_as_they_were_written(run, fitted, pets):
+    pets[["animal", "id", "weight"]][::-1].to_csv("new.csv", index=False)
+    done = run("predict m.mlemb new.csv --id id -o out.csv")
+    assert (done.status, done.out) == (0, "")
+    out = as_text("out.csv")
+    assert list(out) == ["id", "tags"]
+    assert list(out["id"]) == list(pets["id"][::-1])
+    assert [set(c.split("|")) for c in out["tags"]] == [
+        set(c.split("|")) for c in pets["tags"][::-1]
+    ]
+
+
+def test_indicators_and_scores_are_the_models(run, fitted, pets):
+    out = pd.read_csv(io.StringIO(run("predict m.mlemb pets.csv --as indicators --scores").out))
+    model, labels = mlemb.load("m.mlemb"), fitted["labels"]
+    assert list(out) == labels + [f"score:{label}" for label in labels]
+    np.testing.assert_array_equal(out[labels], model.predict(pets))
+    np.testing.assert_allclose(out.iloc[:, 3:], model.decision_function(pets), rtol=1e-5)
+
+
+def test_a_copied_column_keeps_its_text_and_is_still_a_feature(run, fitted):
+    Path("new.csv").write_text("id;weight;animal\n1e3;12,50;cat\nNA;2,00;dog\n;;dog\n")
+    rows = run("predict m.mlemb new.csv --id ID --id weight --json").json["rows"]
+    assert [list(row["id"].values()) for row in rows] == [
+        ["1e3", "12,50"],
+        ["NA", "2,00"],
+        ["", ""],
+    ]
+    assert [row["labels"] for row in rows[:2]] == [["big", "purrs"], ["barks"]]
+
+
+def test_an_unused_column_may_change_its_type(run, pets):
+    pets.assign(id=range(60)).to_csv("numbered.csv", index=False)
+    assert run("fit numbered.csv --labels tags --method plst -o m.mlemb").status == 0
+    pets.assign(id="A" + pets["id"]).to_csv("new.csv", index=False)
+    assert len(run("predict m.mlemb new.csv --json").json["rows"]) == 60
+
+
+def test_formulas_stay_text(run, pets):
+    pets["tags"] = pets["tags"].str.replace("big", "=1+1")
+    pets.assign(id="@" + pets["id"]).to_csv("pets.csv", index=False)
+    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    out = as_text(io.StringIO(run("predict m.mlemb pets.csv --id id").out))
+    assert out["id"][0] == "'@000"
+    assert set(out["tags"]) == {"'=1+1|barks", "'=1+1|purrs", "barks", "purrs"}
+    assert run("predict m.mlemb pets.csv --as indicators").out.startswith("'=1+1,barks,purrs\n")
+
+
+def test_a_tag_that_holds_the_separator_is_written_in_a_list(run, pets):
+    tags = [cell.replace("big", "big, heavy").split("|") for cell in pets["tags"]]
+    pets.assign(tags=tags).to_csv("pets.csv", index=False)
+    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("predict m.mlemb pets.csv --id id -o out.csv").status == 0
+    written, truth = (mlemb.data.load(name, labels="tags") for name in ("out.csv", "pets.csv"))
+    assert written.label_names == truth.label_names == ["barks", "big, heavy", "purrs"]
+    np.testing.assert_array_equal(written.Y, truth.Y)
+
+
+def test_a_row_without_labels_keeps_its_place(run):
+    Path("train.txt").write_text("0 1:1\n1 2:1\n 3:1\n" * 10)
+    assert run("fit train.txt --method plst -o m.mlemb").status == 0
+    out = as_text(io.StringIO(run("predict m.mlemb train.txt").out))
+    assert list(out["labels"]) == ["0", "1", ""] * 10
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("m.mlemb pets.csv -o pets.csv", "overwrite the input"),
+        ("m.mlemb pets.csv -o ./m.mlemb", "overwrite the input"),
+        ("m.mlemb pets.csv -o out.xlsx", "written as CSV"),
+        ("m.mlemb pets.csv --cost hamming", "--method mincost"),
+        ("m.mlemb pets.csv --expected-cost", "--method mincost"),
+        ("m.mlemb pets.csv --id name", "no column 'name'"),
+        ("m.mlemb narrow.csv", "lacks columns that were used in training: 'weight'"),
+        ("pets.csv m.mlemb", "pets.csv"),
+        ("none.mlemb pets.csv", "none.mlemb"),
+        ("bare.mlemb pets.csv", "does not say how its training file was read"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_no_file(run, fitted, pets, words, cause):
+    pets.drop(columns="weight").to_csv("narrow.csv", index=False)
+    mlemb.save(mlemb.load("m.mlemb"), "bare.mlemb")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert cause in run(f"predict {words}").error
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_mincost_decides_for_another_cost(run, pets):
+    pets["tags"] = np.random.default_rng(0).permutation(pets["tags"])
+    pets.to_csv("pets.csv", index=False)
+    fitted = run("fit pets.csv --labels tags --set estimator=jax -o m.mlemb --json").json
+    assert (fitted["method"], fitted["cost"]) == ("mincost", "f1")
+    options = "m.mlemb pets.csv --cost hamming"
+    out = run(f"predict {options} --as indicators --scores --expected-cost").out
+    predicted, p, risk = np.hsplit(pd.read_csv(io.StringIO(out)).to_numpy(), [3, 6])
+    np.testing.assert_array_equal(predicted, p > 0.5)
+    np.testing.assert_allclose(risk[:, 0], np.minimum(p, 1 - p).mean(1), atol=1e-4)
+    assert (predicted != mlemb.load("m.mlemb").predict(pets)).any()
+    found = run(f"evaluate {options} --json").json
+    wrong = predicted != pets["tags"].str.get_dummies().to_numpy()
+    assert found["predicted_for"] == "hamming"
+    assert found["costs"]["hamming"] == pytest.approx(wrong.mean())
