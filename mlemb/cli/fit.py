@@ -91,7 +91,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _check_replaceable(path: Path) -> None:
     """Only a model may be replaced. Another file may be data, even the XML beside an ARFF file."""
-    if not path.is_file() or not path.stat().st_size or path.suffix == ".mlemb":
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is a device or a pipe. Name a file to write.")
+    if not path.exists() or not path.stat().st_size or path.suffix == ".mlemb":
         return
     try:
         with zipfile.ZipFile(path) as archive:

@@ -32,7 +32,7 @@ def new_classifier(method: str, cost: str | None, settings: Mapping[str, Any], s
     usual = {"cost": "f1" if cost is None else cost, "random_state": seed}
     classifier = build(method, {k: v for k, v in usual.items() if k in known} | dict(settings))
     if "cost" in known:
-        _check_cost(classifier.cost)
+        costs.get(classifier.cost)
     return classifier
 
 
@@ -128,13 +128,17 @@ class Model:
                 f"This {type(self.classifier).__name__} model cannot predict for another cost. "
                 "Leave out --cost, or fit with --method mincost."
             )
-        _check_cost(cost)
+        costs.get(cost)
         return {"cost": cost}
 
     def features(self, data: Dataset) -> Any:
         """The classifier's input, from data that were read with ``like``."""
-        X = data.X
-        if isinstance(X, pd.DataFrame) and not self.columns() and "text_columns" not in self.layout:
+        X, knows_table = data.X, bool(self.columns()) or "text_columns" in self.layout
+        if knows_table and data.layout.get("unnamed_features"):
+            raise ValueError(
+                f"The model finds a table's columns by name, but those of {data.name} have none."
+            )
+        if isinstance(X, pd.DataFrame) and not knows_table:
             X = self._as_matrix(X)
         if isinstance(self._steps[0], TableEncoder):
             X = X.toarray() if sp.issparse(X) else X
@@ -165,13 +169,6 @@ class Model:
         if absent := [name for name in names if name not in numeric]:
             raise ValueError(f"The table lacks these columns of numbers: {show_some(absent)}.")
         return table[names].to_numpy(float, na_value=np.nan)
-
-
-def _check_cost(cost: Any) -> None:
-    try:
-        costs.get(cost)
-    except TypeError as error:
-        raise ValueError(str(error)) from error
 
 
 def _without_nan(X: Any) -> Any:

@@ -90,6 +90,9 @@ def _read(arguments: argparse.Namespace, model: "Model") -> tuple["Dataset", dic
     """The data, and the text of the columns to copy."""
     from mlemb.data.selection import locate, select
 
+    labels = [model.layout["tag_column"]] if "tag_column" in model.layout else model.labels
+    if any(position is not None for position in locate(arguments.ids, labels)):
+        raise ValueError("--id cannot copy a label column, which the predictions replace.")
     as_text = reading.load(arguments, labels=[], like=model.like(arguments.ids))
     if not arguments.ids:
         return as_text, {}

@@ -49,13 +49,18 @@ def check_output(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
         raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
     if path.exists() and not path.is_file():
         return
-    for source in (os.path.expanduser(each) for each in inputs if each):  # noqa: PTH111
-        # Unlike Path's methods, these never raise for text that cannot be a file's name.
-        if path.exists() and os.path.exists(source) and path.samefile(source):  # noqa: PTH110
-            raise ValueError(f"--output would overwrite the input {path}.")
+    if any(_is_same_file(path, each) for each in inputs if each):
+        raise ValueError(f"--output would overwrite the input {path}.")
     places = [path.resolve().parent, *([path] if path.exists() else [])]
     if not all(os.access(place, os.W_OK) for place in places):
         raise ValueError(f"Cannot write {path}: it or its folder is read-only.")
+
+
+def _is_same_file(output: Path, source: str | Path) -> bool:
+    try:
+        return output.samefile(path(str(source)))
+    except OSError:
+        return os.path.realpath(output) == os.path.realpath(source)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import mlemb
+from mlemb.cli.models import new_classifier
 
 ARFF = "@relation 'r: -C 2'\n@attribute a {0,1}\n@attribute b {0,1}\n"
 ARFF += "@attribute x numeric\n@attribute y numeric\n@data\n"
@@ -30,8 +31,6 @@ def test_settings_and_kinds_reach_the_model(run, pets):
 
 
 def test_the_cost_and_the_seed_have_defaults():
-    from mlemb.cli.models import new_classifier
-
     usual, other = new_classifier("facle", None, {}, 0), new_classifier("clems", "rank", {}, 7)
     assert (usual.cost, usual.random_state, other.cost, other.random_state) == ("f1", 0, "rank", 7)
 
@@ -41,6 +40,7 @@ def test_the_cost_and_the_seed_have_defaults():
     [
         ("--method plst --cost f1", "plst is not fitted for a cost"),
         ("--cost acuracy", "Unknown cost"),
+        ("--set cost=[1]", "Unknown cost"),
         ("--cost f1 --set cost=rank", "once"),
         ("--method plst --set n_component=2", "did you mean 'n_components'"),
         ("--method forest", "invalid choice"),

@@ -88,6 +88,8 @@ def test_a_row_without_labels_keeps_its_place(run):
         ("m.mlemb pets.csv --cost hamming", "--method mincost"),
         ("m.mlemb pets.csv --expected-cost", "--method mincost"),
         ("m.mlemb pets.csv --id name", "no column 'name'"),
+        ("m.mlemb pets.csv --id tags", "cannot copy a label column"),
+        ("m.mlemb unnamed.txt", "by name"),
         ("m.mlemb narrow.csv", "lacks columns that were used in training: 'weight'"),
         ("pets.csv m.mlemb", "pets.csv"),
         ("none.mlemb pets.csv", "none.mlemb"),
@@ -96,6 +98,7 @@ def test_a_row_without_labels_keeps_its_place(run):
 )
 def test_a_mistake_is_one_line_and_changes_no_file(run, fitted, pets, words, cause):
     pets.drop(columns="weight").to_csv("narrow.csv", index=False)
+    Path("unnamed.txt").write_text("0 1:1 2:5\n1 3:1\n")
     mlemb.save(mlemb.load("m.mlemb"), "bare.mlemb")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert cause in run(f"predict {words}").error
