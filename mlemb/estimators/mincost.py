@@ -57,7 +57,7 @@ class MinCostClassifier(CostSensitive):
     _rules: ClassVar[dict[str, Rule]] = {
         "estimator": either(MODEL, "blend", "jax"),
         "min_labels": (
-            lambda v: isinstance(v, Integral) and v >= 0,
+            lambda v: isinstance(v, Integral) and int(v) >= 0,
             "a whole number of at least 0",
         ),
         "max_labels": either(COUNT, None),

@@ -51,9 +51,8 @@ class ForestRegressor:
 def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:
     """Fit ``"kernel_ridge"``, ``"forest"`` or a copy of a scikit-learn regressor."""
     if regressor == "kernel_ridge":
-        data, key, config = sample.to_data(), jax.random.key(seed), kernel_ridge.Config()
-        targets = pad_rows(targets, data.n_rows)
-        model, _ = kernel_ridge.fit(key, config, data.features, targets, data.weights)
+        data = sample.to_data()
+        model = _fit_kernel(seed, data.features, pad_rows(targets, data.n_rows), data.weights)
         return KernelRegressor(jax.device_get(model))
     if regressor == "forest":
         regressor = RandomForestRegressor(max_features=0.3, min_samples_leaf=2, n_jobs=-1)
@@ -63,6 +62,12 @@ def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int
     fitted = fit_copy(regressor, sample, targets[:, 0] if single else targets, seed)
     is_forest = type(fitted) in (RandomForestRegressor, ExtraTreesRegressor)
     return ForestRegressor.from_sklearn(fitted) if is_forest else fitted
+
+
+@jax.jit
+def _fit_kernel(seed: int, x: Any, targets: Any, weights: Any) -> kernel_ridge.Model:
+    # Dropping the leave-one-out predictions inside the program saves computing them.
+    return kernel_ridge.fit(jax.random.key(seed), kernel_ridge.Config(), x, targets, weights)[0]
 
 
 def fit_copy(estimator: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:

@@ -16,8 +16,8 @@ class TSLE(Embedding, Trained):
 
     Args:
         alpha: Weight of the decoding loss.
-        l2: Weight of the squared norm of all parameters. None chooses it from the number and
-            the length of the rows.
+        l2: Weight of the squared norm of all parameters. None chooses it from the number of
+            rows, their length and their number of labels.
         n_components: The size of a code, or as a float its share of the labels. ``"paper"`` is one
             less than the number of labels, but at most 32.
         n_factors: The width of the factorization layers.

@@ -51,7 +51,7 @@ class Config(struct.PyTreeNode):
     Attributes:
         alpha: Weight of the decoding loss (equation 12).
         l2: Weight of the squared norm of all parameters, λ. None lets ``init`` choose it: less
-            for more rows, and less for short rows such as sparse text.
+            for more rows, for short rows such as sparse text, and for rows with few labels.
         dropout: Dropout rate of the features and of the feature encoder's units.
         threshold: A label is predicted above this score; the paper rounds, which is 0.5. None
             takes the threshold with the best held-out micro-F1 and, if every training row has a
@@ -156,10 +156,7 @@ def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
     labels, known = known_labels(data.labels, data.known)
     config = config.replace(label_prior=ratio(data.weights @ labels, data.weights @ known))
     if config.l2 is None:
-        values = data.features.values if isinstance(data.features, SparseRows) else data.features
-        energy = jnp.average(jnp.sum(values**2, 1), weights=data.weights)
-        strength = jnp.minimum(energy / 64, 1) ** 1.5 / jnp.sqrt(jnp.count_nonzero(data.weights))
-        config = config.replace(l2=0.2 * config.alpha * strength)
+        config = config.replace(l2=config.alpha * _penalty_strength(data, config.label_prior))
     return Network(config).init(key, data.features[:1], data.labels[:1], None), config
 
 
@@ -172,8 +169,8 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
         (batch.labels, batch.known),
         (batch.extras["labels"], batch.extras["known"]),
     )
-    code_x, code_y, decoded = Network(config).apply(params, batch.features, y, known, key)  # type: ignore[misc]
-    encoding = losses.max_margin(code_x, code_y[:, 0], code_y[:, 1:], margins).mean()  # type: ignore[index]
+    code_x, code_y, decoded = Network(config).bind(params)(batch.features, y, known, key)
+    encoding = losses.max_margin(code_x, code_y[:, 0], code_y[:, 1:], margins).mean()
     decoding = _decoding_loss(decoded, batch, anchored=config.anchored).mean()
     penalty = config.l2 * squared_norm(params)
     terms = {"encoding": encoding, "decoding": decoding, "penalty": penalty}
@@ -200,7 +197,8 @@ def fit(
         [0, 1, 2]
     """
     params, config, report = optimize(key, init, OBJECTIVE, config, data, validation, progress)
-    return Model(config, params, *_threshold(params, config, data, validation), report)
+    threshold, never_empty = _threshold(params, config, data, validation)
+    return Model(config, params, threshold, never_empty, report)
 
 
 def scores(model: Model, x: Features) -> Array:
@@ -224,6 +222,14 @@ def embed_features(model: Model, x: Features) -> Array:
 def embed_labels(model: Model, y: ArrayLike) -> Array:
     """The codes of label sets ``[n, L]``, in which NaN means unknown."""
     return Network(model.config).bind(model.params).encode_labels(*known_labels(y, None))
+
+
+def _penalty_strength(data: TrainingData, label_prior: Array) -> Array:
+    """A rule of thumb: short rows and rows with few labels pull weakly against the penalty."""
+    values = data.features.values if isinstance(data.features, SparseRows) else data.features
+    energy = jnp.average(jnp.sum(values**2, 1), weights=data.weights)
+    pull = jnp.minimum(energy / 64, 1) ** 1.5 * jnp.minimum(label_prior.sum() / 2, 1) ** 2
+    return 0.2 * pull / jnp.sqrt(jnp.count_nonzero(data.weights))
 
 
 def _decode(params: Any, config: Config, x: Features) -> Array:

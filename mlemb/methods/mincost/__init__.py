@@ -77,31 +77,31 @@ def fit(
     seen, largest = _count_sets(data)
     rows, kernel_key, network_key, joint_key = _start(key, data.weights, data.n_labels)
     rows = np.asarray(rows)
-    columns = [] if data.extras is None else list(np.moveaxis(data.extras[rows], -1, 0))
+    given = [] if data.extras is None else list(np.moveaxis(data.extras[rows], -1, 0))
     data = data.replace(extras=None)
-    stacked = data.replace(features=data.weights).take(rows)
-    data = jax.device_put(data)
-    prior, kernels, networks = members.label_prior(data), [], None
+    stacked, data = data.replace(features=None).take(rows), jax.device_put(data)
+    prior, networks = members.label_prior(data), None
+    kernels: list[kernel_ridge.Model] = []
+    found: list[Array] = []
 
-    def add(found: Array, stage: int) -> None:
-        columns.insert(stage, found)
+    def record(member_evidence: Array) -> None:
+        found.append(member_evidence.block_until_ready())
         if progress is not None:
-            found.block_until_ready()
-            progress(stage + 1, len(config.gammas) + bool(config.width) + 1)
+            progress(len(found), len(config.gammas) + bool(config.width) + 1)
 
-    for stage, grid in enumerate(config.gammas):
+    for grid in config.gammas:
         settings = config.kernel.replace(gammas=grid)
-        kernel, found = members.fit_kernel(kernel_key, settings, data, prior, rows)
+        kernel, left_out = members.fit_kernel(kernel_key, settings, data, prior, rows)
         # One key gives all members the same points, which are then kept once.
         kernels.append(kernel.replace(points=None) if kernels else kernel)
-        add(found, stage)
+        record(left_out)
     if config.width:
-        networks, found = members.fit_networks(
+        networks, left_out = members.fit_networks(
             network_key, config.training, config.width, data, prior, rows
         )
-        add(found, len(kernels))
-    fitted = _combine(joint_key, stacked.replace(features=columns), seen, prior, largest)
-    return Model(tuple(kernels), networks, *fitted)
+        record(left_out)
+    combined = _combine(joint_key, found + given, stacked, seen, prior, largest)
+    return Model(tuple(kernels), networks, *combined)
 
 
 def evidence(model: Model, x: Features) -> Array:
@@ -185,10 +185,15 @@ def _start(key: Array, weights: Array, n_labels: int) -> tuple[Array, ...]:
 
 @partial(jax.jit, static_argnames="largest")
 def _combine(
-    key: Array, data: TrainingData, seen: joint.SeenSets, prior: Array, largest: int
+    key: Array,
+    columns: list[Array],
+    data: TrainingData,
+    seen: joint.SeenSets,
+    prior: Array,
+    largest: int,
 ) -> tuple[stacking.Stack, joint.Joint]:
-    """Fit the stack and the joint model to rows whose features are a list of evidence."""
+    """Fit the stack and the joint model to each member's out-of-fold evidence for some rows."""
     labels, known = known_labels(data.labels, data.known)
-    found = jnp.where((data.weights > 0)[:, None, None], jnp.stack(data.features, -1), 0)  # type: ignore[arg-type]
+    found = jnp.where((data.weights > 0)[:, None, None], jnp.stack(columns, -1), 0)
     stack = stacking.fit(found, prior, labels, known * data.weights[:, None])
     return stack, joint.fit(key, data.replace(features=stack(found)), seen, prior, largest)

@@ -20,15 +20,18 @@ _LOGIT_LIMIT = 15.0
 class SeenSets(struct.PyTreeNode):
     """The most frequent label sets ``[U, L]``, and their weighted counts; 0 for padding."""
 
-    sets: Array
-    counts: Array
+    sets: Any
+    counts: Any
 
 
 class Joint(struct.PyTreeNode):
     """How the labels of a row depend on each other.
 
     Attributes:
-        params: What the likelihood fits.
+        params: What the likelihood fits, all 0 at the start. ``slope``, ``shift``, ``prior`` and
+            each label's ``bias`` adjust the log odds; ``sizes`` and ``spread`` weigh the sizes;
+            ``boost`` is a constant and the powers of a set's seen and expected counts. The fixed
+            factors beside them set how far the one penalty lets each move.
         seen: The sets that get a boost.
         log_expected: The logarithm of how often independent labels would have given each.
         prior: Each label's frequency.
