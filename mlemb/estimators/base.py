@@ -96,8 +96,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         for name in _fitted_names(fresh):
             delattr(fresh, name)
         sample, job = fresh._begin(X, y, sample_weight)
-        with fresh._progress() as progress:
-            model = None if job is None else job.fit(*job.arguments, progress=progress)
+        model = None
+        if job is not None:
+            with fresh._progress() as progress:
+                model = job.fit(*job.arguments, progress=progress)
         fresh._finish(sample, model)
         for name in _fitted_names(self):
             delattr(self, name)

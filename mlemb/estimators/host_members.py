@@ -42,7 +42,10 @@ class ForestMember:
 
     @classmethod
     def fit(cls, sample: Sample, seed: int) -> tuple[Self, np.ndarray]:
-        """Grow the trees on bootstrap samples, so that each row has trees that never saw it."""
+        """Grow the trees on bootstrap samples, so that each row has trees that never saw it.
+
+        Weights count in the leaves alone: a heavy row would otherwise be in every sample.
+        """
         (n, p), prior = sample.X.shape, _prior(sample)
         targets = _filled(sample, prior)
         if len(prior) > 2 * _SPLIT_TARGETS:
@@ -114,6 +117,11 @@ class UserMember:
             model = fit_regressor(estimator, sample, _filled(sample, prior[varies]), seed)
         elif get_tags(estimator).target_tags.single_output:
             model = PerLabel.fit(estimator, sample, seed)
+        elif np.isnan(sample.labels).any() and not getattr(estimator, "_takes_unknown", False):
+            raise ValueError(
+                f"{type(estimator).__name__} cannot train on unknown labels (NaN). Pass a "
+                "classifier of one label, or a regressor, as estimator."
+            )
         else:
             model = fit_copy(estimator, sample, sample.labels, seed)
         return cls(model, prior, varies)

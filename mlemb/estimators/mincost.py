@@ -14,7 +14,7 @@ from mlemb.estimators.base import Job, Sample, finite
 from mlemb.estimators.host_members import ForestMember, UserMember
 from mlemb.estimators.mixins import CostSensitive
 from mlemb.estimators.validation import COUNT, MODEL, Rule, check_cost, either
-from mlemb.functional.costs import CostLike
+from mlemb.functional.costs import Cost, CostLike
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.methods import mincost
 from mlemb.training import Settings
@@ -117,7 +117,7 @@ class MinCostClassifier(CostSensitive):
         return config if is_exact else config.replace(gammas=(config.kernel.gammas,))
 
     def _job(self, sample: Sample) -> Job | None:
-        check_cost(self.cost, sample.labels)
+        _check_cost(self.cost, sample.labels)
         size_limits(self.n_labels_, self.min_labels, self.max_labels)
         return None
 
@@ -141,7 +141,7 @@ class MinCostClassifier(CostSensitive):
 
     def _decide(self, X: Any, cost: CostLike | None) -> tuple[np.ndarray, np.ndarray]:
         seen = self.model_.joint.seen
-        resolved = check_cost(
+        resolved = _check_cost(
             self.cost if cost is None else cost, seen.sets[: max(np.count_nonzero(seen.counts), 1)]
         )
         labels, risk = self._apply(_decider(self.min_labels, self.max_labels), X, resolved)
@@ -156,6 +156,11 @@ class MinCostClassifier(CostSensitive):
             found.append(self.member_.evidence(X)[..., None])
         decoder = self.model_.replace(kernels=(), networks=None)
         return rows.apply(function, decoder, np.concatenate(found, -1), *others)
+
+
+def _check_cost(cost: CostLike, seen: np.ndarray) -> Cost:
+    """The distribution gives the empty set some probability, whether it was seen or not."""
+    return check_cost(cost, np.vstack([seen == 1, np.zeros(seen.shape[1], bool)]))
 
 
 @cache

@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
@@ -77,8 +79,21 @@ def fit_copy(estimator: Any, sample: Sample, targets: np.ndarray, seed: int) -> 
         if name.rpartition("__")[2] == "random_state" and value is None:
             estimator.set_params(**{name: seed})
     X = rows.for_sklearn(estimator, sample.X)
-    if np.all(sample.weights == 1):
-        return estimator.fit(X, targets)
+    weights = {} if np.all(sample.weights == 1) else {_weight_argument(estimator): sample.weights}
+    try:
+        with config_context(enable_metadata_routing=False):
+            return estimator.fit(X, targets, **weights)
+    except ValueError as error:
+        if get_tags(estimator).input_tags.positive_only and X.min() < 0:
+            raise ValueError(f"{error} Scaling centres the features: try scale=False.") from error
+        raise
+
+
+def _weight_argument(estimator: Any) -> str:
+    """The name under which an estimator, or the last step of a pipeline, takes row weights."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_weight_argument(last)}"
     if not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(f"{type(estimator).__name__} does not take sample_weight.")
-    return estimator.fit(X, targets, sample_weight=sample.weights)
+    return "sample_weight"

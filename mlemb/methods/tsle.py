@@ -55,7 +55,7 @@ class Config(struct.PyTreeNode):
         dropout: Dropout rate of the features and of the feature encoder's units.
         threshold: A label is predicted above this score; the paper rounds, which is 0.5. None
             takes the threshold with the best held-out micro-F1 and, if every training row has a
-            label, gives each row at least its best one.
+            known label, gives each row at least its best one.
         training: How to optimise.
         n_components: The size of a code, d.
         n_factors: The width of the factorization layers, t.
@@ -243,8 +243,7 @@ def _threshold(
     """The threshold, and whether every row should get a label."""
     if config.threshold is not None:
         return jnp.asarray(config.threshold, float), jnp.array(False)
-    may_be_present = data.labels if data.known is None else data.labels | ~data.known
-    never_empty = jnp.all(may_be_present.any(1), where=data.weights > 0) & (data.n_labels > 1)
+    never_empty = jnp.all(data.labels.any(1), where=data.weights > 0) & (data.n_labels > 1)
     threshold = tuned_threshold(lambda rows: _decode(params, config, rows), validation or data)
     return threshold, never_empty
 

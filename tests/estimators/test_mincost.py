@@ -8,6 +8,9 @@ from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multioutput import MultiOutputClassifier
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 import mlemb
@@ -130,3 +133,29 @@ def test_embeddings_decode_beyond_the_seen_sets(name):
     assert np.all(search.predict(X[:50]).sum(1) == 4)
     with pytest.raises(ValueError, match="candidates"):
         make(decoder="search", candidates=Y).fit(X, Y)
+
+
+def test_rows_in_a_repeating_order_do_not_mislead_the_blend():
+    classes = np.arange(N) % 4
+    X = np.eye(5)[classes] + 0.4 * np.random.default_rng(4).standard_normal((N, 5))
+    model = mlemb.MinCostClassifier(random_state=0, verbose=False).fit(X, np.eye(4)[classes])
+    assert model.score(np.eye(5)[:4], np.eye(4)) == 1
+    assert model.expected_cost(np.eye(5)[:4]).max() < 0.15
+
+
+def test_a_cost_that_is_undefined_on_the_empty_set_is_refused(model, problem):
+    with pytest.raises(ValueError, match=r"finite.*true labels are \[\]"):
+        model.predict(problem[0][:3], cost=lambda t, p: 1 - t @ p / t.sum())
+
+
+def test_a_users_model_gets_weights_and_clear_errors(problem):
+    X, Y, p = problem
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    model = mlemb.MinCostClassifier(estimator=pipeline, random_state=0, verbose=False)
+    model.fit(X[:N], Y[:N], sample_weight=1 + 4 * Y[:N, 0])
+    assert model.predict_proba(X[N:])[:, 0].mean() > p[N:, 0].mean() + 0.1
+    with pytest.raises(ValueError, match="scale=False"):
+        fitted(problem, estimator=MultinomialNB())
+    hidden = np.where(np.eye(N, 4), np.nan, Y[:N])
+    with pytest.raises(ValueError, match="MultiOutputClassifier cannot train on unknown"):
+        fitted(problem, hidden, estimator=MultiOutputClassifier(LogisticRegression()))

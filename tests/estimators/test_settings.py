@@ -79,3 +79,10 @@ def test_progress_goes_to_standard_error_on_request(small, train, verbose, capsy
     out, err = capsys.readouterr()
     assert out == ""
     assert "100/100" in err if verbose else err == ""
+
+
+def test_tsle_does_not_take_an_unknown_label_for_a_present_one(small, train):
+    X, Y = train
+    hidden = Y.astype(float)
+    hidden[Y.sum(1) == 0, 0] = np.nan
+    assert not small("tsle").fit(X, hidden).model_.never_empty

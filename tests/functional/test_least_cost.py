@@ -126,3 +126,22 @@ def test_search_keeps_to_the_limits():
 def test_impossible_limits_are_refused():
     with pytest.raises(ValueError, match="min_labels"):
         decoding.best_for_hamming(np.ones(3), min_labels=4)
+
+
+def test_search_finds_an_unlikely_label_with_a_high_price():
+    def missed_alarm(t, p):
+        return jnp.abs(t - p).sum() + 99 * t[0] * (1 - p[0])
+
+    samples = np.random.default_rng(0).random((200, 12)) < 0.3
+    samples[:, 0] = np.arange(200) >= 190
+    labels, _ = decoding.search(missed_alarm, samples, np.full(200, 1 / 200), breadth=4)
+    assert labels.tolist() == [True] + [False] * 11
+
+
+def test_search_ignores_samples_of_weight_zero():
+    def one_less_recall(t, p):
+        return 1 - t @ p / t.sum() + 0.1 * p.sum()
+
+    labels, risk = decoding.search(one_less_recall, np.array([[0, 1], [0, 0]]), np.array([1, 0]))
+    assert labels.tolist() == [False, True]
+    assert risk == pytest.approx(0.1)

@@ -36,8 +36,8 @@ def search(
         starts: More sets to start from, shape ``[C, L]``.
         min_labels: Predict at least this many labels.
         max_labels: Predict at most this many.
-        breadth: How many samples and how many values of k start, and how many labels, the most
-            doubtful ones, a step tries to flip.
+        breadth: How many samples and how many values of k start, and how many flips are tried
+            at once, the most doubtful labels first.
         n_steps: The most flips.
 
     Returns:
@@ -51,22 +51,32 @@ def search(
     samples, weights = jnp.asarray(samples, bool), jnp.asarray(weights, float)
     chex.assert_shape([samples], (*weights.shape, None))
     chex.assert_rank(weights, 1)
-    n_labels = samples.shape[1]
+    cost, n_labels = costs.get(cost), samples.shape[1]
     least, most = size_limits(n_labels, min_labels, max_labels)
     probabilities = exact_matmul(weights, samples.astype(float))
 
     def best_of(sets: Array) -> tuple[Array, Array]:
-        risks = exact_matmul(weights, costs.cost_matrix(cost, samples, sets))
+        # The cost need not be defined for a sample of weight 0, such as padding.
+        matrix = jnp.where(weights[:, None] != 0, costs.cost_matrix(cost, samples, sets), 0)
+        risks = exact_matmul(weights, matrix)
         allowed = (sets.sum(1) >= least) & (sets.sum(1) <= most) & ~jnp.isnan(risks)
         risks = jnp.where(allowed, risks, jnp.inf)
         return sets[jnp.argmin(risks)], risks.min()
 
+    # A count cost treats all labels alike, so only the most doubtful are worth a flip. Any other
+    # may put a high price on an unlikely label, and gets them all, a block at a time.
+    width = min(breadth, n_labels)
+    n_blocks = 1 if isinstance(cost, costs.CountCost) else -(-n_labels // width)
+
     def flip(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        labels, risk, _, step = state
-        doubtful = jax.lax.top_k(jnp.abs(labels - probabilities), min(breadth, n_labels))[1]
-        new, new_risk = best_of(labels[None] ^ jax.nn.one_hot(doubtful, n_labels, dtype=bool))
+        labels, risk, block, flips = state
+        doubt = jnp.abs(labels - probabilities)
+        order = jax.lax.top_k(doubt, min(n_blocks * width, n_labels))[1]
+        tried = jax.lax.dynamic_slice_in_dim(order, block * width, width)
+        new, new_risk = best_of(labels[None] ^ jax.nn.one_hot(tried, n_labels, dtype=bool))
         better = new_risk < risk
-        return jnp.where(better, new, labels), jnp.minimum(new_risk, risk), better, step + 1
+        block = jnp.where(better, 0, block + 1)
+        return jnp.where(better, new, labels), jnp.minimum(new_risk, risk), block, flips + better
 
     sizes = jnp.array(_sizes_to_try(least, most, breadth))
     first = [
@@ -74,8 +84,8 @@ def search(
         samples[jax.lax.top_k(weights, min(breadth, len(weights)))[1]],
         *([] if starts is None else [jnp.asarray(starts, bool)]),
     ]
-    state = (*best_of(jnp.concatenate(first)), jnp.array(True), jnp.array(0))
-    return jax.lax.while_loop(lambda s: s[2] & (s[3] < n_steps), flip, state)[:2]
+    state = (*best_of(jnp.concatenate(first)), jnp.array(0), jnp.array(0))
+    return jax.lax.while_loop(lambda s: (s[2] < n_blocks) & (s[3] < n_steps), flip, state)[:2]
 
 
 def _sizes_to_try(least: int, most: int, count: int) -> list[int]:

@@ -87,7 +87,7 @@ def fit(
     def record(member_evidence: Array) -> None:
         found.append(member_evidence.block_until_ready())
         if progress is not None:
-            progress(len(found), len(config.gammas) + bool(config.width) + 1)
+            progress(len(found), len(config.gammas) + bool(config.width))
 
     for grid in config.gammas:
         settings = config.kernel.replace(gammas=grid)

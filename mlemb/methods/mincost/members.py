@@ -65,7 +65,8 @@ def fit_networks(
     key: Array, settings: Settings, width: int, data: TrainingData, prior: Array, rows: Array
 ) -> tuple[Any, Array]:
     """Train one network for each left-out fold. Returns them, and evidence for ``rows``."""
-    folds = jnp.arange(data.n_rows) % _FOLDS
+    # Rows may come in a repeating order, which would hide a whole class from each network.
+    folds = jax.random.randint(jax.random.fold_in(key, _FOLDS), (data.n_rows,), 0, _FOLDS)
 
     def one(fold: Array) -> tuple[Any, Array]:
         init_key, train_key = jax.random.split(jax.random.fold_in(key, fold))
