@@ -28,7 +28,7 @@ def test_a_function_is_the_cost_that_it_computes(make, train, unseen):
     function = make(cost=misses_are_dear).fit(*train)
     prices = make(cost=costs.Prices(1.0, 20.0)).fit(*train)
     assert np.mean(function.predict(unseen[0]) == prices.predict(unseen[0])) > 0.98
-    mean = misses_are_dear(unseen[1], prices.predict(unseen[0])) / 200
+    mean = float(misses_are_dear(unseen[1], prices.predict(unseen[0]))) / 200
     assert prices.score(*unseen) == pytest.approx(1 - mean, abs=1e-5)
     assert pickle.loads(pickle.dumps(function)).score(*unseen) == function.score(*unseen)
 

@@ -1,10 +1,12 @@
 """The pure method behind every registered estimator that has one."""
 
 import dataclasses
+from functools import partial
 
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 from mlemb.training import TrainingData
@@ -35,10 +37,14 @@ def assert_same_fit(job, a, b):
 
 
 def test_one_vmapped_program_equals_separate_fits(job):
-    # At rates this low, differences of rounding do not grow.
+    # Where a gradient is truly 0, Adam's usual epsilon turns its rounding error into a full step.
+    steady = partial(optax.adam, eps=1e-4)
+
     def with_rate(config, rate):
         if hasattr(config, "training"):
-            return config.replace(training=config.training.replace(learning_rate=rate))
+            return config.replace(
+                training=config.training.replace(learning_rate=rate, optimizer=steady)
+            )
         number = next(f.name for f in dataclasses.fields(config) if f.name != "cost")
         return config.replace(**{number: rate})
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import MultinomialNB
@@ -94,7 +94,7 @@ def test_the_jax_blend_predicts_under_jit(problem, model):
         LogisticRegression(),
         LinearSVC(),
         Ridge(),
-        MultiOutputClassifier(RandomForestClassifier(20, min_samples_leaf=5)),
+        MultiOutputClassifier(ExtraTreesClassifier(20, min_samples_leaf=5, max_features=None)),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )

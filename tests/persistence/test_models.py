@@ -24,6 +24,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 import mlemb
 from mlemb import ModelFileError
 from mlemb.estimators import registry
+from mlemb.estimators.cost_embedding import DELTAS
 from mlemb.functional import costs
 from mlemb.persistence import tags
 
@@ -88,7 +89,7 @@ def holding(model, value):
         [np.float32(0.1), np.float64(0.1), np.int8(3), np.True_],
         [np.zeros((0, 3), np.float32), np.array(2.5), np.array([["a"], ["b"]], object)],
         [costs.hamming, costs.FBeta(2.0), costs.jaccard, costs.rank, costs.subset],
-        [costs.Prices(1.0, [2, 3]), optax.sgd, optax.adamw, jnp.sqrt, jnp.positive],
+        [costs.Prices(1.0, [2, 3]), optax.sgd, optax.adamw, *DELTAS.values()],
     ],
 )
 def test_values_keep_their_types(model, path, value):
