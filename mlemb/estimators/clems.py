@@ -90,7 +90,6 @@ class CLEMS(CostEmbedding):
         self.random_state = random_state
 
     def _config(self, sample: Sample) -> clems.Config:
-        self._choose_candidates(sample)
         return clems.Config(
             cost=check_cost(self.cost, sample.labels),
             tolerance=float(self.tolerance),

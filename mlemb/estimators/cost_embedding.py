@@ -10,9 +10,10 @@ from jax import Array
 from sklearn.utils.validation import check_is_fitted
 
 from mlemb.estimators import rows, validation
-from mlemb.estimators.base import Sample, finite
+from mlemb.estimators.base import Job, Sample, finite
 from mlemb.estimators.mixins import CostSensitive, Embedding
 from mlemb.estimators.regressors import fit_regressor
+from mlemb.functional import costs
 from mlemb.functional.decoding import candidate_margins, nearest_candidate
 from mlemb.methods import open_decoding
 from mlemb.methods._shared import distinct_sets, identity, square_root
@@ -58,7 +59,23 @@ class CostEmbedding(CostSensitive, Embedding):
             )
         self.candidates_ = distinct_sets(sets)[0]
 
+    def _job(self, sample: Sample) -> Job | None:
+        self._choose_candidates(sample)
+        return super()._job(self._deciding(sample))
+
+    def _deciding(self, sample: Sample) -> Sample:
+        """Leave out rows for which every prediction costs the same, as rank loss's empty ones.
+
+        They cannot change the best decision, and no point is equally far from all predictions.
+        """
+        cost = validation.check_cost(self.cost, sample.labels)
+        sets, which = distinct_sets(sample.labels)
+        others = self.candidates_[np.linspace(0, len(self.candidates_) - 1, 32).astype(int)]
+        matters = rows.apply(_prediction_matters, (cost, others), sets)[which]
+        return sample.take(matters) if matters.any() and not matters.all() else sample
+
     def _finish(self, sample: Sample, model: Any) -> None:
+        sample = self._deciding(sample)
         super()._finish(sample, model)
         self.embedding_ = self._embed(self.candidates_, "prediction")
         sets, which = distinct_sets(sample.labels)
@@ -94,6 +111,13 @@ class CostEmbedding(CostSensitive, Embedding):
     def _padded_candidates(self) -> tuple[np.ndarray, ...]:
         n = len(self.candidates_)
         return pad_rows((self.embedding_, self.candidates_, np.ones(n, bool)), bucket(n))
+
+
+def _prediction_matters(probe: tuple[costs.Cost, Array], y: Array) -> Array:
+    cost, others = probe
+    if_right = cost(y, y)
+    differs = costs.cost_matrix(cost, y, others) != if_right[:, None]
+    return differs.any(1) | (cost(y, 1 - y) != if_right)
 
 
 def _margins(candidates: tuple[Array, Array, Array], z: Array) -> Array:

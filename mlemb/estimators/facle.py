@@ -140,7 +140,6 @@ class FaCLE(CostEmbedding, Trained):
         return cls(**published | settings)
 
     def _config(self, sample: Sample) -> facle.Config:
-        self._choose_candidates(sample)
         (n, p), labels = sample.X.shape, sample.labels
         n_triples = self.n_triples
         if n_triples == "paper":

@@ -124,3 +124,14 @@ def test_an_embedding_of_one_dimension_has_a_single_target(small, train, unseen,
     model = small("clems", n_components=1, regressor=SVR()).fit(train[0], train[1][:, :1])
     assert model.embed_features(unseen[0]).shape == (200, 1)
     assert_learned(model, Y=unseen[1][:, :1])
+
+
+def test_rows_that_no_prediction_can_fail_shape_nothing(make, train, unseen):
+    X, Y = train
+    deciding = np.ptp(Y, axis=1) > 0
+    assert not deciding.all()
+    settings = {"cost": "rank", "candidates": Y, "scale": False}
+    X, X_new = X / X.std(0), unseen[0] / X.std(0)
+    with_them = make(**settings).fit(X, Y)
+    without = make(**settings).fit(X[deciding], Y[deciding])
+    np.testing.assert_array_equal(with_them.embed_features(X_new), without.embed_features(X_new))
