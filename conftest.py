@@ -1,5 +1,6 @@
 """Set-up shared by the tests and the docstring examples."""
 
+import gc
 import os
 import re
 from contextlib import contextmanager
@@ -19,6 +20,15 @@ if not jax.config.jax_compilation_cache_dir:
 def pytest_configure(config):
     # One process may read an entry that another is still writing. JAX then compiles it afresh.
     config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_programs():
+    """Compiled programs take memory maps, and Linux gives a process 65,530 of them by default."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
