@@ -3,6 +3,9 @@
 import gc
 import os
 import re
+import socket
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,11 +13,17 @@ import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# The tests spend their time compiling small programs, and hardly any running them.
-jax.config.update("jax_disable_most_optimizations", True)
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-if not jax.config.jax_compilation_cache_dir:
-    jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".cache" / "jax"))
+# The tests spend their time compiling small programs, and hardly any running them. The processes
+# that they start, and the notebooks, read the same settings from the environment.
+CACHE = jax.config.jax_compilation_cache_dir or str(Path(__file__).parent / ".cache" / "jax")
+for setting, value in {
+    "jax_disable_most_optimizations": True,
+    "jax_persistent_cache_min_compile_time_secs": 0,
+    "jax_compilation_cache_dir": CACHE,
+}.items():
+    jax.config.update(setting, value)
+    os.environ[setting.upper()] = str(value)
+os.environ["MPLBACKEND"] = "agg"
 
 
 def pytest_configure(config):
@@ -73,3 +82,29 @@ def assert_highest_precision():
         assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
 
     return check
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start Python on the CPU, with a cache of its own. Whatever is left running is ended."""
+    processes = []
+
+    def start(*arguments, **variables):
+        root = str(Path(__file__).parent)
+        own = {"JAX_PLATFORMS": "cpu", "XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": root}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        command = [sys.executable, *map(str, arguments)]
+        processes.append(subprocess.Popen(command, env=os.environ | own | variables, **pipes))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def free_address():
+    """A loopback address for the coordinator of ``jax.distributed``."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"

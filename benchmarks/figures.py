@@ -55,6 +55,13 @@ class Measured:
         wanted = pd.MultiIndex.from_product([datasets, metrics, [method]], names=CELL)
         return self.cells(config, wanted, column).droplevel("method")
 
+    def scale(self, kind: str) -> pd.DataFrame:
+        """One kind of run of ``benchmarks.scale``, by data and method."""
+        rows = self.rows("scale").query("kind == @kind").set_index(["data", "method"])
+        if rows.empty:
+            raise NotMeasuredError(f"scale.csv lacks {kind}")
+        return rows
+
     def fit_seconds(self, config: str) -> pd.DataFrame:
         """By data set and method, the ``first`` fit's time and the mean of the ``later`` ones."""
         rows = self.rows(config).query("status == 'done'")

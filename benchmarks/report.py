@@ -102,6 +102,49 @@ def batching(measured: Measured) -> str:
     return _render(rows.rename(columns=names))
 
 
+@_table
+def speed(measured: Measured) -> str:
+    """The times of ``benchmarks.speed``."""
+    rows = measured.rows("speed").set_index(["work", "peer"])
+    columns = {
+        "mlemb, ms": (1e3 * rows["seconds"]).map(_three_digits),
+        "peer, ms": (1e3 * rows["peer_seconds"]).map(_three_digits),
+        "times as fast": (rows["peer_seconds"] / rows["seconds"]).map(tables.number, digits=1),
+        "mlemb compiles, s": rows["compiling"].map(tables.number, digits=1),
+        "peer compiles, s": rows["peer_compiling"].map(tables.number, digits=1).replace("0.0", ""),
+        "% of matmul rate": (100 * rows["matmul_share"]).map(tables.number, digits=0),
+    }
+    rate = f"A large float32 matmul ran at {rows['matmul_gflops'].iloc[0]:.0f} GFLOP/s."
+    return f"{_render(pd.DataFrame(columns))}\n\n{rate}"
+
+
+@_table
+def scale(measured: Measured, kind: str) -> str:
+    """One kind of run of ``benchmarks.scale``."""
+    rows = measured.scale(kind).dropna(axis=1, how="all")
+    shown = {
+        "rows": ("rows", 0),
+        "fit_seconds": ("fit, s", 0),
+        "compile_seconds": ("of which compiling", 0),
+        "predict_seconds": ("predict, s", 1),
+        "search_seconds": ("search, s", 0),
+        "peak_gb": ("peak GB", 2),
+        "f1_loss": ("F1 loss", 3),
+        "recall": ("recall", 3),
+    }
+    columns = {
+        title: rows[name].map(tables.number, digits=digits)
+        for name, (title, digits) in shown.items()
+        if name in rows
+    }
+    frame = pd.DataFrame(columns)
+    return _render(frame.droplevel({"with_equal_epochs": "data", "recall": "method"}.get(kind, [])))
+
+
+def _three_digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
+
+
 def _figures(measured: Measured, config: str, metrics: tuple[str, ...]) -> pd.Series:
     """Each cell as text, for the metrics whose names start with any of those given."""
     cells = as_text(measured.summary(config))

@@ -1,4 +1,4 @@
-"""The quality that the library holds itself to, checked against measured results."""
+"""The quality and speed that the library holds itself to, checked against measured results."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -189,3 +189,51 @@ def _batching(measured: Measured) -> tuple[bool, str]:
         f"{row.method} {row.batch:.1f} s against {row.loop:.1f} s" for row in rows.itertuples()
     ]
     return (rows["batch"] <= rows["loop"]).all(), "; ".join(details)
+
+
+SPEEDUPS = {
+    ("TSLE step, yeast, batch 32", "eager"): 4,
+    ("TSLE step, yeast, batch 32", "compiled"): 2.5,
+    ("TSLE step, bibtex, batch 128", ""): 2.5,
+    ("FaCLE step, yeast", ""): 2,
+    ("DCLE step, yeast", ""): 15,
+    ("Embedding enron", ""): 20,
+    ("CLEMS embedding of enron", ""): 15,
+    ("Jaccard matrix of bibtex", ""): 80,
+    ("3 exact neighbours, 20,000 x 500", ""): 1.7,
+    ("Sparse pooling and its gradient", ""): 5,
+}
+"""How many times as fast a piece of work should be as its fastest peer with a word in its name."""
+
+
+@_target("Each piece of work is as far ahead of its peer as `benchmarks/targets.py` asks")
+def _speed(measured: Measured) -> tuple[bool, str]:
+    rows, misses = measured.rows("speed"), []
+    for (work, peer), least in SPEEDUPS.items():
+        found = rows[(rows["work"] == work) & rows["peer"].str.contains(peer)]
+        if found.empty:
+            raise NotMeasuredError(f"speed.csv lacks {work}")
+        if (ratio := (found["peer_seconds"] / found["seconds"]).min()) < least:
+            misses.append(f"{work}{peer and f' ({peer})'}: {ratio:.1f} times against {least}")
+    return not misses, "; ".join([f"{len(SPEEDUPS) - len(misses)} of {len(SPEEDUPS)}", *misses])
+
+
+def _at_scale(measured: Measured, kind: str, data: list[str]) -> pd.DataFrame:
+    wanted = pd.MultiIndex.from_product([data, ["facle", "tsle", "mincost"]])
+    rows = measured.scale(kind).reindex(wanted)[["fit_seconds", "peak_gb"]]
+    if rows["peak_gb"].isna().any():
+        raise NotMeasuredError(f"scale.csv lacks {', '.join(rows['peak_gb'].isna().idxmax())}")
+    return rows
+
+
+@_target("FaCLE, TSLE and MinCost take under 4 GB on Imdb, NUS-WIDE and EUR-Lex")
+def _memory(measured: Measured) -> tuple[bool, str]:
+    peaks = _at_scale(measured, "with_defaults", ["imdb", "nuswide", "eurlex"])["peak_gb"]
+    return peaks.max() < 4, f"at most {peaks.max():.2f} GB, for {' '.join(peaks.idxmax())}"
+
+
+@_target("Ten times the rows take them at most 15 times the time and 10 times the memory")
+def _growth(measured: Measured) -> tuple[bool, str]:
+    rows = _at_scale(measured, "with_equal_epochs", ["26964", "269648"])
+    time, memory = (rows.loc["269648"] / rows.loc["26964"]).max()
+    return time <= 15 and memory <= 10, f"at most {time:.1f} and {memory:.1f} times"

@@ -31,6 +31,7 @@ __all__ = [
     "methods",
     "networks",
     "persistence",
+    "plots",
     "save",
     "training",
 ]
@@ -44,7 +45,7 @@ _HOMES = {entry.estimator: f"estimators.{entry.module}" for entry in _METHODS.va
 }
 
 if TYPE_CHECKING:
-    from mlemb import data, experiments, functional, methods, networks, persistence, training
+    from mlemb import data, experiments, functional, methods, networks, persistence, plots, training
     from mlemb.estimators.base import DivergenceError
     from mlemb.estimators.binary_relevance import BinaryRelevance
     from mlemb.estimators.c2ae import C2AE

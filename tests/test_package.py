@@ -20,6 +20,7 @@ def run(code):
         ("mlemb", {"jax", "flax", "numpy", "pandas", "sklearn"}),
         ("mlemb.functional", {"flax", "optax", "pandas", "sklearn"}),
         ("mlemb.data", {"jax", "flax"}),
+        ("mlemb.cli", {"jax", "flax", "sklearn"}),
     ],
 )
 def test_an_import_loads_only_what_it_needs(module, heavy):

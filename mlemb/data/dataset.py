@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _MOST_INT32_CELLS = 2**27
+_SHOWN_ROWS, _SHOWN_FEATURES, _SHOWN_CHARACTERS = 5, 8, 60
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +48,28 @@ class Dataset:
         return (
             f"<Dataset {self.name!r}: {rows} rows, {features} features, {self.Y.shape[1]} labels>"
         )
+
+    def _repr_html_(self) -> str:
+        """A notebook's view: the size, and the first rows with their labels by name."""
+        import pandas as pd
+
+        n, p = _SHOWN_ROWS, _SHOWN_FEATURES
+        X = self.X.iloc[:n, :p] if isinstance(self.X, pd.DataFrame) else self.X[:n, :p]
+        values = X.toarray() if sparse.issparse(X) else np.asarray(X)
+        table = pd.DataFrame(values, columns=self.feature_names[:p])
+        if self.X.shape[1] > p:
+            table.insert(p, "…", "…", allow_duplicates=True)
+        names = np.array(self.label_names, object)
+        labels = [", ".join(names[row == 1]) for row in self.Y[:n]]
+        table.insert(0, "labels", labels, allow_duplicates=True)
+        # The classes keep a notebook from reading dollar signs as a formula.
+        shown = table.map(_shortened).to_html(classes="tex2jax_ignore mathjax_ignore", border=0)
+        return f'<p class="tex2jax_ignore mathjax_ignore">{escape(repr(self)[1:-1])}</p>\n{shown}'
+
+
+def _shortened(cell: Any) -> str:
+    text = f"{cell:.6g}" if isinstance(cell, float) else str(cell)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 1]}…"
 
 
 def zero_labels(rows: int, labels: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import accumulate, islice
 from typing import Any
 
+from mlemb._extras import advice
 from mlemb.data.errors import DataError, check_cells, check_expansion, parsing, show, show_some
 from mlemb.data.grid import SAMPLE_ROWS, Grid, Row, expected_names, make_grid, tidy
 from mlemb.data.options import Options
@@ -21,9 +22,7 @@ def _require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise DataError(
-            f"reading this file needs the '{extra}' extra: pip install 'mlemb[{extra}]'"
-        ) from error
+        raise DataError(f"reading this file needs {advice(extra)}") from error
 
 
 def read_parquet(content: bytes) -> Any:

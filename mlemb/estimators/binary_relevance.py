@@ -28,6 +28,7 @@ class BinaryRelevance(Probabilistic, Trained):
         optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
         validation_fraction: The share of rows held out to choose the best step.
         patience: Stop after this many of the 50 checks bring no improvement on them.
+        data_parallel: Spread each batch over all devices and hosts.
         scale: Whether to scale the features.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
@@ -56,6 +57,7 @@ class BinaryRelevance(Probabilistic, Trained):
         optimizer: Any = "adam",
         validation_fraction: float = 0.0,
         patience: int | None = 10,
+        data_parallel: bool = False,
         scale: bool = True,
         verbose: bool | str = "auto",
         random_state: Any = None,
@@ -71,6 +73,7 @@ class BinaryRelevance(Probabilistic, Trained):
         self.optimizer = optimizer
         self.validation_fraction = validation_fraction
         self.patience = patience
+        self.data_parallel = data_parallel
         self.scale = scale
         self.verbose = verbose
         self.random_state = random_state

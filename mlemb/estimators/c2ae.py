@@ -29,6 +29,7 @@ class C2AE(Embedding, Trained):
         optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
         validation_fraction: The share of rows held out to choose the best step and the threshold.
         patience: Stop after this many of the 50 checks bring no improvement on them.
+        data_parallel: Spread each batch over all devices and hosts.
         scale: Whether to scale the features.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
@@ -57,6 +58,7 @@ class C2AE(Embedding, Trained):
         optimizer: Any = "adam",
         validation_fraction: float = 0.1,
         patience: int | None = 10,
+        data_parallel: bool = False,
         scale: bool = True,
         verbose: bool | str = "auto",
         random_state: Any = None,
@@ -74,6 +76,7 @@ class C2AE(Embedding, Trained):
         self.optimizer = optimizer
         self.validation_fraction = validation_fraction
         self.patience = patience
+        self.data_parallel = data_parallel
         self.scale = scale
         self.verbose = verbose
         self.random_state = random_state

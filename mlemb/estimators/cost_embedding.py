@@ -1,20 +1,22 @@
 """What FaCLE and CLEMS share: a regressor onto the embedding, and decoding from it."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from jax import Array
 from sklearn.utils.validation import check_is_fitted
 
-from mlemb.estimators import rows, validation
+from mlemb.estimators import explanation, rows, validation
 from mlemb.estimators.base import Job, Sample, finite
 from mlemb.estimators.mixins import CostSensitive, Embedding
 from mlemb.estimators.regressors import fit_regressor
 from mlemb.functional import costs
 from mlemb.functional.decoding import candidate_margins, nearest_candidate
+from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.methods import open_decoding
 from mlemb.methods._shared import distinct_sets, identity, square_root
 from mlemb.training.data import bucket, pad_rows
@@ -40,6 +42,29 @@ class CostEmbedding(CostSensitive, Embedding):
         if role not in ("truth", "prediction"):
             raise ValueError(f"role must be 'truth' or 'prediction', but it is {role!r}.")
         return self._embed(validation.check_label_sets(y, name="y", n_labels=self.n_labels_), role)
+
+    def explain(
+        self, X: Any, *, k: int = 3, label_names: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Each row's prediction and its runners-up, by name.
+
+        Args:
+            X: Features, shape ``(n, p)``.
+            k: The most sets a row.
+            label_names: One name a label. By default the columns of ``y`` in ``fit``, or numbers.
+
+        Returns:
+            ``labels``, a tuple of names, and ``distance`` in the embedding, by ``row`` and
+            ``rank``. With ``decoder="search"``, ``expected_cost`` takes the place of the distance.
+        """
+        z, k = self.embed_features(X), validation.check_count(k, "k")
+        names = explanation.label_names(self, label_names)
+        if self.weigher_ is not None:
+            cost = self.model_.config.cost
+            sets, risks = rows.apply(open_decoding.best_sets, self.weigher_, z, cost, k=k)
+            return explanation.best_sets(sets, risks, names, "expected_cost")
+        sets, distances = rows.apply(_nearest_sets, self._padded_candidates(), z, k=k)
+        return explanation.best_sets(sets, distances, names, "distance")
 
     @abc.abstractmethod
     def _embed(self, sets: np.ndarray, role: str) -> np.ndarray:
@@ -122,6 +147,12 @@ def _prediction_matters(probe: tuple[costs.Cost, Array], y: Array) -> Array:
 
 def _margins(candidates: tuple[Array, Array, Array], z: Array) -> Array:
     return candidate_margins(z, *candidates[:2], where=candidates[2])
+
+
+def _nearest_sets(candidates: tuple[Array, Array, Array], z: Array, k: int) -> tuple[Array, Array]:
+    codes, sets, is_real = candidates
+    distances, nearest = nearest_neighbors(z, codes, k=min(k, len(sets)), where=is_real)
+    return sets[nearest], distances
 
 
 def _nearest(candidates: tuple[Array, Array, Array], z: Array) -> Array:

@@ -1,6 +1,5 @@
 """The FaCLE estimator."""
 
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,8 +12,6 @@ from mlemb.estimators.validation import COUNT, MODEL, NOTHING, WIDTHS, Rule, che
 from mlemb.functional.costs import CostLike
 from mlemb.methods import facle
 from mlemb.methods._shared import distinct_sets
-
-_EMBEDDERS = {role: partial(facle.embed_labels, role=role) for role in ("truth", "prediction")}
 
 
 class FaCLE(CostEmbedding, Trained):
@@ -49,6 +46,7 @@ class FaCLE(CostEmbedding, Trained):
         optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
         validation_fraction: The share of rows held out to choose the best step.
         patience: Stop after this many of the 50 checks bring no improvement on them.
+        data_parallel: Spread each batch over all devices and hosts.
         scale: Whether to scale the features.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
@@ -97,6 +95,7 @@ class FaCLE(CostEmbedding, Trained):
         optimizer: Any = "adam",
         validation_fraction: float = 0.0,
         patience: int | None = 10,
+        data_parallel: bool = False,
         scale: bool = True,
         verbose: bool | str = "auto",
         random_state: Any = None,
@@ -119,6 +118,7 @@ class FaCLE(CostEmbedding, Trained):
         self.optimizer = optimizer
         self.validation_fraction = validation_fraction
         self.patience = patience
+        self.data_parallel = data_parallel
         self.scale = scale
         self.verbose = verbose
         self.random_state = random_state
@@ -165,4 +165,4 @@ class FaCLE(CostEmbedding, Trained):
         )
 
     def _embed(self, sets: np.ndarray, role: str) -> np.ndarray:
-        return rows.apply(_EMBEDDERS[role], self.model_, sets)
+        return rows.apply(facle.embed_labels, self.model_, sets, role=role)

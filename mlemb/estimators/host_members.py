@@ -75,7 +75,8 @@ class ForestMember:
         flags = sp.hstack([sp.csr_array(a) for a in (sample.labels == 1, np.isnan(sample.labels))])
         shares = sp.csr_array(_normalised(in_bag.T) @ flags.astype(np.float32), dtype=np.float32)
         member = cls(trees, prior, (shares.data, shares.indices, shares.indptr))
-        return member, member._evidence(_normalised(_links(leaves, ~drawn, shape)))
+        out_of_bag = _normalised(_links(leaves, ~drawn, shape))
+        return member, rows.in_parts(member._evidence, out_of_bag, 4 * len(prior))
 
     def evidence(self, X: Any) -> np.ndarray:
         """Log odds for new rows, shape ``(n, L)``."""

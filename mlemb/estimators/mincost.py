@@ -1,19 +1,18 @@
 """The estimator that predicts the label set of least expected cost."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from jax import Array
+import pandas as pd
 
-from mlemb.estimators import rows
+from mlemb.estimators import explanation, rows
 from mlemb.estimators.base import Job, Sample, finite
 from mlemb.estimators.host_members import ForestMember, UserMember
 from mlemb.estimators.mixins import CostSensitive
-from mlemb.estimators.validation import COUNT, MODEL, Rule, check_cost, either
+from mlemb.estimators.validation import COUNT, MODEL, Rule, check_cost, check_count, either
 from mlemb.functional.costs import Cost, CostLike
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.methods import mincost
@@ -90,6 +89,31 @@ class MinCostClassifier(CostSensitive):
         """What each row's prediction is expected to cost, shape ``(n,)``."""
         return self._decide(self._features(X), cost)[1]
 
+    def explain(
+        self,
+        X: Any,
+        cost: CostLike | None = None,
+        *,
+        k: int = 3,
+        label_names: Sequence[str] | None = None,
+    ) -> pd.DataFrame:
+        """Each row's prediction and its runners-up, by name.
+
+        The runners-up are the cheapest of the likeliest seen sets and of the sets one label away.
+
+        Args:
+            X: Features, shape ``(n, p)``.
+            cost: Another cost than the estimator's.
+            k: The most sets a row.
+            label_names: One name a label. By default the columns of ``y`` in ``fit``, or numbers.
+
+        Returns:
+            ``labels``, a tuple of names, and ``expected_cost``, by ``row`` and ``rank``.
+        """
+        found = self._decide(self._features(X), cost, mincost.best_sets, k=check_count(k, "k"))
+        names = explanation.label_names(self, label_names)
+        return explanation.best_sets(*found, names, "expected_cost")
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each label's calibrated probability, shape ``(n, L)``, strictly between 0 and 1."""
         return self._probabilities(self._features(X))
@@ -139,30 +163,33 @@ class MinCostClassifier(CostSensitive):
         probabilities = finite(self._apply(mincost.probabilities, X))
         return np.clip(probabilities.astype(float), 1e-12, 1 - 1e-12)
 
-    def _decide(self, X: Any, cost: CostLike | None) -> tuple[np.ndarray, np.ndarray]:
+    def _decide(
+        self, X: Any, cost: CostLike | None, decide: Any = mincost.decide, **static: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
         seen = self.model_.joint.seen
         resolved = _check_cost(
             self.cost if cost is None else cost, seen.sets[: max(np.count_nonzero(seen.counts), 1)]
         )
-        labels, risk = self._apply(_decider(self.min_labels, self.max_labels), X, resolved)
-        return labels, finite(risk)
+        static |= {"min_labels": self.min_labels, "max_labels": self.max_labels}
+        labels, risk = self._apply(decide, X, resolved, **static)
+        finite(risk.reshape(len(risk), -1)[:, 0])
+        return labels, risk
 
-    def _apply(self, function: Callable[..., Any], X: Any, *others: Any) -> Any:
+    def _apply(self, function: Callable[..., Any], X: Any, *others: Any, **static: Any) -> Any:
         """Gather the members' evidence, and run a pure function of it."""
-        found = []
-        if self.model_.kernels:
-            found.append(rows.apply(mincost.evidence, self.model_, X))
-        if self.member_ is not None:
-            found.append(self.member_.evidence(X)[..., None])
         decoder = self.model_.replace(kernels=(), networks=None)
-        return rows.apply(function, decoder, np.concatenate(found, -1), *others)
+
+        def part(X: Any) -> Any:
+            found = []
+            if self.model_.kernels:
+                found.append(rows.apply(mincost.evidence, self.model_, X))
+            if self.member_ is not None:
+                found.append(self.member_.evidence(X)[..., None])
+            return rows.apply(function, decoder, np.concatenate(found, -1), *others, **static)
+
+        return rows.in_parts(part, X, 4 * self.n_labels_)
 
 
 def _check_cost(cost: CostLike, seen: np.ndarray) -> Cost:
     """The distribution gives the empty set some probability, whether it was seen or not."""
     return check_cost(cost, np.vstack([seen == 1, np.zeros(seen.shape[1], bool)]))
-
-
-@cache
-def _decider(least: int, most: int | None) -> Callable[..., tuple[Array, Array]]:
-    return partial(mincost.decide, min_labels=least, max_labels=most)

@@ -23,6 +23,7 @@ class Trained(MultiLabelClassifier):
     batch_size: int
     optimizer: Any = "adam"
     patience: int | None = None
+    data_parallel: bool = False
 
     def _settings(self, n_rows: int, *, epochs: float, least: int, most: int) -> Settings:
         """The loop's settings. By default the steps follow the rows, between two bounds."""
@@ -37,6 +38,7 @@ class Trained(MultiLabelClassifier):
             n_steps=int(steps),
             batch_size=int(self.batch_size),
             optimizer=getattr(optax, self.optimizer) if named else self.optimizer,
+            data_parallel=bool(self.data_parallel),
         )
 
 

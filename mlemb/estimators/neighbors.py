@@ -58,6 +58,7 @@ class LMkNN(Embedding, Trained):
         n_steps: The most training steps. None follows the number of rows.
         batch_size: Rows a step.
         optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
+        data_parallel: Spread each batch over all devices and hosts.
         scale: Whether to scale the features.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
@@ -82,6 +83,7 @@ class LMkNN(Embedding, Trained):
         n_steps: int | None = None,
         batch_size: int = 64,
         optimizer: Any = "adam",
+        data_parallel: bool = False,
         scale: bool = True,
         verbose: bool | str = "auto",
         random_state: Any = None,
@@ -95,6 +97,7 @@ class LMkNN(Embedding, Trained):
         self.n_steps = n_steps
         self.batch_size = batch_size
         self.optimizer = optimizer
+        self.data_parallel = data_parallel
         self.scale = scale
         self.verbose = verbose
         self.random_state = random_state

@@ -1,7 +1,7 @@
 """Handing host rows to compiled programs, in shapes that do not make them compile again."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -28,14 +28,21 @@ def as_rows(X: Any) -> Features:
     return SparseRows.from_scipy(X, multiple=max(16, 2 ** (longest.bit_length() - 2)))
 
 
-def apply(function: Callable[..., Any], model: Any, X: Any, *others: Any) -> Any:
-    """Run ``function(model, rows, *others)`` over all rows of ``X``, in chunks of one size."""
-    compiled, (model, others) = _compiled(function), jax.device_put((model, others))
+def apply(function: Callable[..., Any], model: Any, X: Any, *others: Any, **static: Any) -> Any:
+    """Run ``function(model, rows, *others, **static)`` over ``X``, in chunks of one size."""
+    compiled, (model, others) = _compiled(function, **static), jax.device_put((model, others))
     n, results = X.shape[0], []
     for start in range(0, n, _CHUNK):
         rows = pad_rows(_chunk(X[start : start + _CHUNK]), _CHUNK)
         results.append(jax.device_get(compiled(model, rows, *others)))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *results)
+
+
+def in_parts(function: Callable[[Any], Any], X: Any, width: int) -> Any:
+    """Run a host function that holds ``width`` numbers a row, on few enough rows at a time."""
+    size = max(_DENSE_ELEMENTS // width // _CHUNK, 1) * _CHUNK
+    results = [function(X[start : start + size]) for start in range(0, X.shape[0], size)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
 def for_sklearn(estimator: Any, X: Any) -> Any:
@@ -57,4 +64,6 @@ def _chunk(X: Any) -> Features:
     return SparseRows.from_scipy(X, multiple=max(128, 2 ** longest.bit_length()))
 
 
-_compiled = cache(jax.jit)
+@cache
+def _compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
+    return jax.jit(partial(function, **static) if static else function)

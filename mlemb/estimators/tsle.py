@@ -1,10 +1,16 @@
 """The TSLE estimator."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mlemb.estimators import explanation
 from mlemb.estimators.base import Sample
 from mlemb.estimators.mixins import Embedding, Trained
-from mlemb.estimators.validation import FLAG, NON_NEGATIVE, SIZE, WIDTHS, Rule, either
+from mlemb.estimators.validation import FLAG, NON_NEGATIVE, SIZE, WIDTHS, Rule, check_names, either
 from mlemb.methods import tsle
 
 
@@ -39,6 +45,7 @@ class TSLE(Embedding, Trained):
         optimizer: An optax optimiser's name, a function from a rate to one, or a finished one.
         validation_fraction: The share of rows held out to choose the best step and the threshold.
         patience: Stop after this many of the 50 checks bring no improvement on them.
+        data_parallel: Spread each batch over all devices and hosts.
         scale: Whether to scale the features.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
@@ -82,6 +89,7 @@ class TSLE(Embedding, Trained):
         optimizer: Any = "adam",
         validation_fraction: float = 0.1,
         patience: int | None = 10,
+        data_parallel: bool = False,
         scale: bool = True,
         verbose: bool | str = "auto",
         random_state: Any = None,
@@ -105,6 +113,7 @@ class TSLE(Embedding, Trained):
         self.optimizer = optimizer
         self.validation_fraction = validation_fraction
         self.patience = patience
+        self.data_parallel = data_parallel
         self.scale = scale
         self.verbose = verbose
         self.random_state = random_state
@@ -130,6 +139,34 @@ class TSLE(Embedding, Trained):
             "validation_fraction": 0.0,
         }
         return cls(**published | settings)
+
+    def label_pairs(self, *, k: int = 10, label_names: Sequence[str] | None = None) -> pd.DataFrame:
+        """The pairs of labels that interact most in the factorization layer.
+
+        A pair's strength is the length of the vector that it adds to the layer's output (equation
+        5). It has no sign, since the layers above decide what that vector means.
+
+        Args:
+            k: The most pairs.
+            label_names: One name a label. By default the columns of ``y`` in ``fit``, or numbers.
+
+        Returns:
+            The names ``first`` and ``second``, and their ``strength``, the strongest first.
+        """
+        factors = self._factors("label_factors")
+        return explanation.strongest_pairs(factors, explanation.label_names(self, label_names), k)
+
+    def feature_pairs(
+        self, *, k: int = 10, feature_names: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The same as ``label_pairs`` for features, each at a scaled value of 1."""
+        factors, own = self._factors("feature_factors"), getattr(self, "feature_names_in_", None)
+        names = check_names(feature_names, own, len(factors), "feature_names")
+        return explanation.strongest_pairs(factors, names, k)
+
+    def _factors(self, layer: str) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self.model_.params["params"][layer]["factors"]
 
     def _config(self, sample: Sample) -> tsle.Config:
         published = min(32, max(self.n_labels_ - 1, 1))

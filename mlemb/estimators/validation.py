@@ -67,6 +67,7 @@ MODEL: Rule = (
 RULES: dict[str, Rule] = {
     "alpha": NON_NEGATIVE,
     "batch_size": COUNT,
+    "data_parallel": FLAG,
     "decoder_hidden": WIDTHS,
     "delta": either((callable, "a JAX function"), "sqrt", "identity"),
     "dropout": SHARE,
@@ -202,6 +203,22 @@ def check_label_sets(y: Any, *, name: str, n_labels: int) -> np.ndarray:
     if not len(labels) or np.isnan(labels).any():
         raise ValueError(f"{name} must hold at least one label set, and no unknown label (NaN).")
     return labels == 1
+
+
+def check_count(value: Any, name: str) -> int:
+    """Return a whole number of at least 1."""
+    if not _is_count(value):
+        raise ValueError(f"{name} must be {COUNT[1]}, but it is {value!r}.")
+    return int(value)
+
+
+def check_names(given: Any, own: Any, count: int, name: str) -> list[str]:
+    """Return so many names: those given, or else the data's own, or else numbers."""
+    names = next(names for names in (given, own, range(count)) if names is not None)
+    if isinstance(names, str) or len(names) != count:
+        found = "one string" if isinstance(names, str) else len(names)
+        raise ValueError(f"{name} must hold {count} names, but it holds {found}.")
+    return list(map(str, names))
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:

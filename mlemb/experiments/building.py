@@ -33,6 +33,8 @@ def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -
         except TypeError as error:
             raise ValueError(f"Cannot create {cls.__name__}: {error}") from error
     built = _with_settings(unfitted_copy(estimator), settings)
+    if any(named_like(built, "data_parallel").values()):
+        raise ValueError("An experiment spreads its runs over the devices: drop data_parallel.")
     if isinstance(built, MultiLabelClassifier):
         validation.check_settings(built, built._rules)
         if "verbose" in built.get_params(deep=False):

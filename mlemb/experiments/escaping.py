@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from html import escape
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LATEX = str.maketrans(
@@ -34,6 +35,11 @@ def terminal(text: str) -> str:
 def markdown(text: str) -> str:
     """Text for a table cell that opens no markup, link or HTML."""
     return _MARKDOWN.sub(r"\\\g<0>", terminal(text))
+
+
+def html(text: str) -> str:
+    """Text for a table cell that opens no tag or entity."""
+    return escape(terminal(text))
 
 
 def latex(text: str) -> str:

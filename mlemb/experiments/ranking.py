@@ -39,6 +39,10 @@ class Ranking:
         ]
         return tables.render(header, rows, format, text_columns=1)
 
+    def _repr_html_(self) -> str:
+        test = "" if np.isnan(self.friedman_p) else f"; Friedman's p is {self.friedman_p:.3g}"
+        return f"<p>Ranks over {self.n_datasets} data sets{test}.</p>\n{self.table('html')}"
+
 
 def rank(losses: pd.DataFrame) -> Ranking:
     """Rank the columns, which are methods, within each row. Lower is better."""

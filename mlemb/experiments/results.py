@@ -38,12 +38,16 @@ class Results:
         ordered = self.runs.sort_values("is_cost", ascending=False, kind="stable")
         return list(ordered["metric"].unique())
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, metric: str | None = None) -> pd.DataFrame:
         """The mean test value of each data set, method and measure, with its standard error.
 
         The error is over splits, whose seeds are averaged first; with one split, over seeds.
+        ``metric`` keeps one measure only.
         """
-        frame = self.frame
+        if metric is not None and metric not in self.metrics:
+            known = ", ".join(self.metrics)
+            raise ValueError(f"{metric!r} was not measured. The measures are {known}.")
+        frame = self.frame if metric is None else self.frame[self.frame["metric"] == metric]
         unit = "split" if frame["split"].nunique() > 1 else "seed"
         units = frame.groupby([*_CELL, unit], sort=False)["test"].mean()
         values = units.groupby(_CELL, sort=False).agg(mean="mean", standard_error="sem")
@@ -55,7 +59,7 @@ class Results:
         return values.join(rest).reset_index()
 
     def table(self, format: str = "terminal", *, digits: int = 3) -> str:
-        """Means, errors and seconds, as ``terminal``, ``markdown``, ``latex`` or ``csv``."""
+        """The summary as ``terminal``, ``markdown``, ``html``, ``latex`` or ``csv``."""
         summary = self.summary()
         if format == "csv":
             return tables.render(list(summary), summary.itertuples(index=False), "csv")
@@ -69,11 +73,7 @@ class Results:
 
     def ranks(self, metric: str) -> Ranking:
         """Compare the methods by one measure, over the data sets on which all of them finished."""
-        summary = self.summary()
-        cells = summary[summary["metric"] == metric]
-        if cells.empty:
-            known = ", ".join(self.metrics)
-            raise ValueError(f"{metric!r} was not measured. The measures are {known}.")
+        cells = self.summary(metric)
         cells = cells.assign(mean=cells["mean"].where(cells["failed"] == 0))
         means = cells.pivot(index="dataset", columns="method", values="mean")
         is_cost = self.runs.loc[self.runs["metric"] == metric, "is_cost"].iloc[0]
@@ -81,6 +81,9 @@ class Results:
 
     def __repr__(self) -> str:
         return self.table()
+
+    def _repr_html_(self) -> str:
+        return self.table("html")
 
 
 def as_text(summary: pd.DataFrame, digits: int = 3) -> pd.Series:

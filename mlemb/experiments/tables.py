@@ -1,4 +1,4 @@
-"""Writing rows as a table for a terminal, Markdown, LaTeX or CSV."""
+"""Writing rows as a table for a terminal, Markdown, HTML, LaTeX or CSV."""
 
 import csv
 import io
@@ -8,8 +8,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mlemb.experiments import escaping
-
-FORMATS = ("terminal", "markdown", "latex", "csv")
 
 
 def render(
@@ -32,8 +30,7 @@ def render(
     escape = getattr(escaping, format)
     cells = [["" if _is_missing(c) else escape(str(c)) for c in row] for row in [header, *rows]]
     sides = ["l" if column < text_columns else "r" for column in range(len(header))]
-    writers = {"terminal": _terminal, "markdown": _markdown, "latex": _latex, "csv": _csv}
-    return "\n".join(writers[format](cells, sides))
+    return "\n".join(_WRITERS[format](cells, sides))
 
 
 def number(value: float, digits: int) -> str:
@@ -71,6 +68,18 @@ def _markdown(cells: list[list[str]], sides: list[str]) -> list[str]:
     return [header, "|" + "".join("---|" if side == "l" else "--:|" for side in sides), *rows]
 
 
+def _html(cells: list[list[str]], sides: list[str]) -> list[str]:
+    def line(row: list[str], tag: str) -> str:
+        styles = (f'style="text-align: {"left" if side == "l" else "right"}"' for side in sides)
+        parts = (f"<{tag} {style}>{cell}</{tag}>" for cell, style in zip(row, styles, strict=True))
+        return f"<tr>{''.join(parts)}</tr>"
+
+    head, body = line(cells[0], "th"), (line(row, "td") for row in cells[1:])
+    # The classes keep a notebook from reading dollar signs as a formula.
+    start = '<table class="tex2jax_ignore mathjax_ignore">'
+    return [start, f"<thead>{head}</thead><tbody>", *body, "</tbody></table>"]
+
+
 def _latex(cells: list[list[str]], sides: list[str]) -> list[str]:
     header, *rows = (" & ".join(row) + r" \\" for row in cells)
     body = [r"\hline", header, r"\hline", *rows, r"\hline"]
@@ -81,3 +90,13 @@ def _csv(cells: list[list[str]], sides: list[str]) -> list[str]:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(cells)
     return [text.getvalue().removesuffix("\n")]
+
+
+_WRITERS = {
+    "terminal": _terminal,
+    "markdown": _markdown,
+    "html": _html,
+    "latex": _latex,
+    "csv": _csv,
+}
+FORMATS = tuple(_WRITERS)

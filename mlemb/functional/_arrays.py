@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 BLOCK_ELEMENTS = 2**22
 """How many numbers a blockwise computation may hold at once."""
+_GROUP = 32
 
 
 def exact_matmul(a: Array, b: Array) -> Array:
@@ -43,21 +44,34 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> An
     n = len(jax.tree.leaves(rows)[0])
     if n <= block_size:
         return function(rows)
-    results = jax.lax.map(function, split_blocks(rows, block_size))
+    results = jax.lax.map(lambda ids: function(take_rows(rows, ids)), block_ids(n, block_size))
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:n], results)
 
 
-def split_blocks(rows: Any, block_size: int) -> Any:
-    """Reshape ``[n, ...]`` to ``[blocks, at most block_size, ...]``, padding with zeros."""
+def sum_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> Any:
+    """Add up a function of blocks of rows. It must give 0 for the all-zero rows that pad them."""
     n = len(jax.tree.leaves(rows)[0])
+    if n <= block_size:
+        return function(rows)
+
+    def add(total: Any, ids: Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, function(take_rows(rows, ids))), None
+
+    blocks = block_ids(n, block_size)
+    shapes = jax.eval_shape(lambda: function(take_rows(rows, blocks[0])))
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
+
+
+def block_ids(n: int, block_size: int, multiple: int = 1) -> Array:
+    """Row numbers in blocks of one size, at most ``block_size``. The last may run past ``n``."""
     count = -(-n // block_size)
-    size = -(-n // count)
+    size = min(-(-n // (count * multiple)) * multiple, block_size)
+    return jnp.arange(count * size).reshape(count, size)
 
-    def split(a: Array) -> Array:
-        padding = [(0, count * size - n)] + [(0, 0)] * (a.ndim - 1)
-        return jnp.pad(a, padding).reshape(count, size, *a.shape[1:])
 
-    return jax.tree.map(split, rows)
+def take_rows(rows: Any, ids: Array) -> Any:
+    """Gather rows, with zeros for numbers past the end. Unlike padding, it copies no others."""
+    return jax.tree.map(lambda a: jnp.asarray(a).at[ids].get(mode="fill", fill_value=0), rows)
 
 
 def rows_per_block(elements_per_row: int) -> int:
@@ -65,11 +79,15 @@ def rows_per_block(elements_per_row: int) -> int:
     return max(1, BLOCK_ELEMENTS // max(1, elements_per_row))
 
 
-def sum_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> Any:
-    """Add up a function of blocks of rows. It must give 0 for the all-zero rows that pad them."""
-    if len(jax.tree.leaves(rows)[0]) <= block_size:
-        return function(rows)
-    blocks = split_blocks(rows, block_size)
-    shapes = jax.eval_shape(function, jax.tree.map(lambda a: a[0], blocks))
-    zero = jax.tree.map(jnp.zeros_like, shapes)
-    return jax.lax.scan(lambda t, b: (jax.tree.map(jnp.add, t, function(b)), None), zero, blocks)[0]
+def smallest(values: Array, k: int) -> tuple[Array, Array]:
+    """The ``k`` least values of each row ``[n, m]`` and their columns; of equals, the first."""
+    n, m = values.shape
+    if m % _GROUP or 4 * k * _GROUP > m:
+        negated, columns = jax.lax.top_k(-values, k)
+        return -negated, columns
+    # They lie in the k groups of least minimum, and minima are far cheaper to find than a top k.
+    groups = values.reshape(n, -1, _GROUP)
+    chosen = jnp.sort(jax.lax.top_k(-groups.min(2), k)[1], axis=1)
+    finalists = jnp.take_along_axis(groups, chosen[..., None], 1).reshape(n, -1)
+    negated, places = jax.lax.top_k(-finalists, k)
+    return -negated, jnp.take_along_axis(chosen, places // _GROUP, 1) * _GROUP + places % _GROUP

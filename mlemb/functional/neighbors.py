@@ -1,4 +1,4 @@
-"""Euclidean distances and exact nearest neighbours, in bounded memory."""
+"""Euclidean distances and nearest neighbours, exact or approximate, in bounded memory."""
 
 from functools import partial
 from typing import NamedTuple
@@ -10,15 +10,23 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import (
+    block_ids,
     exact_matmul,
     map_blocks,
+    ratio,
     rows_per_block,
     safe_sqrt,
-    split_blocks,
+    smallest,
+    take_rows,
 )
+from mlemb.functional.sampling import sample_rows
 from mlemb.functional.sparse import Features, SparseRows, to_dense
 
-__all__ = ["Neighbors", "nearest_neighbors", "squared_distances"]
+__all__ = ["Neighbors", "approximate_neighbors", "nearest_neighbors", "squared_distances"]
+
+_TILE = 512
+_CLUSTER_ROWS, _MAX_CLUSTERS = 1024, 4096
+_SAMPLE_A_CLUSTER, _LLOYD_STEPS = 64, 6
 
 
 class Neighbors(NamedTuple):
@@ -77,37 +85,146 @@ def nearest_neighbors(
         >>> nearest_neighbors(x, x, k=1, exclude_self=True).indices.tolist()
         [[1], [0], [1]]
     """
-    (n, width), m = queries.shape, points.shape[0]
-    chex.assert_equal(points.shape[1:], (width,))
+    allowed = _allowed(queries, points, k, where)
+    (n, width), m = queries.shape, len(allowed)
+    block_size = min(block_size, rows_per_block(width))
+
+    def search(query_block: tuple[Features, Array]) -> Neighbors:
+        rows, row_ids = to_dense(query_block[0]), query_block[1] if exclude_self else None
+
+        def merge(best: Neighbors, ids: Array) -> tuple[Neighbors, None]:
+            return _merge(best, rows, row_ids, points, ids, take_rows(allowed, ids)), None
+
+        blocks = block_ids(m, block_size, multiple=32)
+        squares, indices = jax.lax.scan(merge, _nothing(len(rows), k), blocks)[0]
+        if not isinstance(points, SparseRows) and k * width <= 4 * block_size:
+            # Subtracting is exact for equal points, where the expansion leaves rounding noise.
+            exact = jnp.sum((rows[:, None] - to_dense(points)[indices]) ** 2, -1)
+            squares = jnp.where(jnp.isfinite(squares), exact, jnp.inf)
+        return Neighbors(_root(squares), indices)
+
+    return map_blocks(search, (queries, jnp.arange(n)), block_size)
+
+
+@partial(jax.jit, static_argnames=("k", "exclude_self", "n_compared"))
+def approximate_neighbors(
+    key: Array,
+    queries: Features,
+    points: Features,
+    *,
+    k: int,
+    where: ArrayLike | None = None,
+    exclude_self: bool = False,
+    n_compared: int = 16384,
+) -> Neighbors:
+    """``nearest_neighbors`` among the points of the clusters nearest to each query.
+
+    The points are clustered by k-means, so this pays only for many queries at once. A true
+    neighbour in a farther cluster is missed, and the next nearest point takes its place.
+
+    Args:
+        key: A random key, for the clustering.
+        queries: Shape ``[n, d]``, dense or sparse.
+        points: Shape ``[m, d]``, dense or sparse.
+        k: How many neighbours, from 1 to ``m``.
+        where: Which points may be chosen, shape ``[m]``.
+        exclude_self: Query ``i`` is point ``i`` and not its own neighbour.
+        n_compared: The most points that a query is compared with. The time and the share of true
+            neighbours that are found grow with it.
+    """
+    allowed = _allowed(queries, points, k, where)
+    n, m = queries.shape[0], len(allowed)
+    size = min(_TILE, max(n_compared // 8, 1), rows_per_block(points.shape[1]))
+    n_clusters = min(-(-m * _TILE // (size * _CLUSTER_ROWS)), _MAX_CLUSTERS, m)
+    centres = _k_means(key, points, allowed, n_clusters)
+    cluster = jnp.where(allowed, nearest_neighbors(points, centres, k=1).indices[:, 0], n_clusters)
+    blocks, owner, n_blocks = _tiles(cluster, n_clusters, size)
+
+    # Each query visits the blocks of its nearest clusters, and the visitors of a block go together.
+    n_visits = min(max(n_compared // size, 1), len(blocks))
+    in_use = jnp.arange(len(blocks)) < n_blocks
+    gaps, visited = nearest_neighbors(queries, centres[owner], k=n_visits, where=in_use)
+    visited = jnp.where(jnp.isfinite(gaps), visited, len(blocks)).ravel()
+    visits, block, n_tiles = _tiles(visited, len(blocks), size)
+
+    def compare(tile: Array, best: Neighbors) -> Neighbors:
+        row_ids, ids = visits[tile] // n_visits, blocks[block[tile]]
+        rows, so_far = take_rows((queries, best), row_ids)
+        own = row_ids if exclude_self else None
+        merged = _merge(so_far, to_dense(rows), own, points, ids, ids < m)
+        return jax.tree.map(lambda a, new: a.at[row_ids].set(new, mode="drop"), best, merged)
+
+    squares, indices = jax.lax.fori_loop(0, n_tiles, compare, _nothing(n, k))
+    return Neighbors(_root(squares), indices)
+
+
+def _allowed(queries: Features, points: Features, k: int, where: ArrayLike | None) -> Array:
+    """Check the arguments of a search, and say which points it may choose."""
+    m = points.shape[0]
+    chex.assert_equal(points.shape[1:], queries.shape[1:])
     if not 1 <= k <= m:
         raise ValueError(f"k must be between 1 and the number of points, {m}, but it is {k}.")
     allowed = jnp.ones(m, bool) if where is None else jnp.asarray(where, bool)
     chex.assert_shape(allowed, (m,))
-    block_size = min(block_size, rows_per_block(width))
-    point_blocks = split_blocks((points, jnp.arange(m), allowed), block_size)
+    return allowed
 
-    def search(query_block: tuple[Features, Array]) -> Neighbors:
-        rows, row_ids = to_dense(query_block[0]), query_block[1]
 
-        def merge(best: Neighbors, block: tuple[Features, Array, Array]) -> tuple[Neighbors, None]:
-            others, ids, usable = block
-            # Masked points may hold anything, and must not set the centre of the distances.
-            others = to_dense(others[jnp.where(usable, jnp.arange(len(ids)), usable.argmax())])
-            usable = usable[None] & ~(exclude_self & (row_ids[:, None] == ids[None]))
-            squares = jnp.where(usable, squared_distances(rows, others), jnp.inf)
-            nearness, columns = jax.lax.top_k(-squares, min(k, len(ids)))
-            nearness, kept = jax.lax.top_k(jnp.hstack([-best.distances, nearness]), k)
-            indices = jnp.take_along_axis(jnp.hstack([best.indices, ids[columns]]), kept, 1)
-            return Neighbors(-nearness, indices), None
+def _nothing(n: int, k: int) -> Neighbors:
+    return Neighbors(jnp.full((n, k), jnp.inf, float), jnp.zeros((n, k), int))
 
-        shape = (len(rows), k)
-        nothing = Neighbors(jnp.full(shape, jnp.inf, rows.dtype), jnp.zeros(shape, int))
-        squares, indices = jax.lax.scan(merge, nothing, point_blocks)[0]
-        found = jnp.isfinite(squares)
-        if not isinstance(points, SparseRows) and k * width <= 4 * block_size:
-            # Subtracting is exact for equal points, where the expansion leaves rounding noise.
-            squares = jnp.sum((rows[:, None] - to_dense(points)[indices]) ** 2, -1)
-        distances = safe_sqrt(jnp.where(found, squares, 0))
-        return Neighbors(jnp.where(found, distances, jnp.inf), indices)
 
-    return map_blocks(search, (queries, jnp.arange(n)), block_size)
+def _merge(
+    best: Neighbors, rows: Array, own: Array | None, points: Features, ids: Array, usable: Array
+) -> Neighbors:
+    """Update the nearest so far, by squared distance, with some points other than ``own``."""
+    k = best.indices.shape[1]
+    # Masked points may hold anything, and must not set the centre of the distances.
+    others = to_dense(points[jnp.where(usable, ids, ids[usable.argmax()])])
+    usable = usable[None] if own is None else usable[None] & (own[:, None] != ids[None])
+    squares = jnp.where(usable, squared_distances(rows, others), jnp.inf)
+    squares, columns = smallest(squares, min(k, len(ids)))
+    squares, kept = smallest(jnp.hstack([best.distances, squares]), k)
+    return Neighbors(
+        squares, jnp.take_along_axis(jnp.hstack([best.indices, ids[columns]]), kept, 1)
+    )
+
+
+def _root(squares: Array) -> Array:
+    found = jnp.isfinite(squares)
+    return jnp.where(found, safe_sqrt(jnp.where(found, squares, 0)), jnp.inf)
+
+
+def _k_means(key: Array, points: Features, allowed: Array, n_clusters: int) -> Array:
+    """Centres ``[n_clusters, d]`` from a few of Lloyd's steps on a sample of the points."""
+    sample = points[sample_rows(key, allowed, size=_SAMPLE_A_CLUSTER * n_clusters)]
+
+    def means(cluster: Array) -> Array:
+        if isinstance(sample, SparseRows):
+            totals = jnp.zeros((n_clusters, sample.n_features))
+            totals = totals.at[cluster[:, None], sample.indices].add(sample.values)
+        else:
+            totals = jax.ops.segment_sum(to_dense(sample), cluster, n_clusters)
+        return ratio(totals, jnp.bincount(cluster, length=n_clusters)[:, None])
+
+    def step(_: int, centres: Array) -> Array:
+        return means(nearest_neighbors(sample, centres, k=1).indices[:, 0])
+
+    # Single rows as first centres would leave the shortest with nearly all of sparse text.
+    return jax.lax.fori_loop(0, _LLOYD_STEPS, step, means(jnp.arange(sample.shape[0]) % n_clusters))
+
+
+def _tiles(group: Array, n_groups: int, size: int) -> tuple[Array, Array, Array]:
+    """Lay the members of each group out in tiles. Group ``n_groups`` is left out.
+
+    Returns:
+        The members of each tile, padded with ``len(group)``; each tile's group; and how many of
+        the tiles are used.
+    """
+    n = len(group)
+    counts = jnp.bincount(group, length=n_groups + 1)[:-1]
+    needed = -(-counts // size)
+    owner = jnp.repeat(jnp.arange(n_groups), needed, total_repeat_length=n // size + n_groups)
+    nth = jnp.arange(len(owner)) - (needed.cumsum() - needed)[owner]
+    ranks = nth[:, None] * size + jnp.arange(size)[None]
+    members = jnp.argsort(group)[(counts.cumsum() - counts)[owner][:, None] + ranks]
+    return jnp.where(ranks < counts[owner][:, None], members, n), owner, needed.sum()

@@ -10,11 +10,13 @@ from jax import Array
 
 from mlemb.functional._arrays import map_blocks, rows_per_block
 from mlemb.functional.decoding import micro_f1_threshold
-from mlemb.functional.neighbors import nearest_neighbors
+from mlemb.functional.neighbors import Neighbors, approximate_neighbors, nearest_neighbors
 from mlemb.functional.sparse import Features
 from mlemb.training import Objective, Report, TrainingData, train
 from mlemb.training.loop import Progress
 
+MAX_EXACT_ROWS = 32768
+"""The most training rows that find their neighbours exactly, which takes quadratic time."""
 _THRESHOLD_SCORES = 2**21
 
 
@@ -58,14 +60,20 @@ def distinct_sets(labels: Any) -> tuple[np.ndarray, np.ndarray]:
     return labels[first], inverse
 
 
+def other_rows(features: Features, k: int, usable: Array) -> Neighbors:
+    """Each row's ``k`` nearest other rows among the usable ones; of very many, approximately."""
+    options: dict[str, Any] = {"k": k, "where": usable, "exclude_self": True}
+    if len(usable) <= MAX_EXACT_ROWS:
+        return nearest_neighbors(features, features, **options)
+    # One copy on the device then serves as both arguments.
+    features = jax.device_put(features)
+    return approximate_neighbors(jax.random.key(0), features, features, **options)
+
+
 def with_neighbor_labels(data: TrainingData, k: int) -> TrainingData:
     """Add the labels of each row's ``k`` nearest other rows in feature space, on the host."""
-    k = min(k, data.n_rows)
-    distances, rows = jax.device_get(
-        nearest_neighbors(
-            data.features, data.features, k=k, where=data.weights > 0, exclude_self=True
-        )
-    )
+    found = other_rows(data.features, min(k, data.n_rows), data.weights > 0)
+    distances, rows = jax.device_get(found)
     # A row stands in for a neighbour that it lacks: the margin to itself is 0, and so is the loss.
     rows = np.where(np.isfinite(distances), rows, np.arange(data.n_rows)[:, None])
     known = None if data.known is None else np.asarray(data.known)[rows]

@@ -23,7 +23,7 @@ from mlemb.methods._shared import distinct_sets, require_known, square_root
 from mlemb.training import Report, TrainingData
 from mlemb.training.loop import Progress, static
 
-__all__ = ["Config", "Model", "embed_labels", "fit", "guttman_step", "predict", "prepare", "scores"]
+__all__ = ["Config", "Model", "embed_labels", "fit", "predict", "prepare", "scores"]
 
 MAX_SETS = 4096
 """The most distinct label sets. Every start holds several matrices of that size squared."""

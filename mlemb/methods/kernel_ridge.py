@@ -12,7 +12,14 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from mlemb.functional._arrays import exact_matmul, map_blocks, ratio, rows_per_block, sum_blocks
+from mlemb.functional._arrays import (
+    exact_matmul,
+    map_blocks,
+    ratio,
+    rows_per_block,
+    sum_blocks,
+    take_rows,
+)
 from mlemb.functional.neighbors import squared_distances
 from mlemb.functional.sparse import Features, to_dense
 from mlemb.training.loop import static
@@ -52,7 +59,13 @@ class Model(struct.PyTreeNode):
 
 @jax.jit
 def fit(
-    key: Array, config: Config, x: Features, targets: Array, weights: Array
+    key: Array,
+    config: Config,
+    x: Features,
+    targets: Array,
+    weights: Array,
+    *,
+    rows: Array | None = None,
 ) -> tuple[Model, Array]:
     """Fit with the width and penalty of least leave-one-out error. The intercept is free.
 
@@ -62,6 +75,7 @@ def fit(
         x: Dense or sparse rows, shape ``[n, p]``.
         targets: Shape ``[n, t]``.
         weights: Row weights, shape ``[n]``; 0 for padding.
+        rows: The rows whose left-out predictions are wanted, if not all.
 
     Returns:
         The model, and each row's prediction by the model fitted without it, shape ``[n, t]``.
@@ -69,6 +83,7 @@ def fit(
     n, targets = len(weights), jnp.asarray(targets, float)
     weights = weights * jnp.count_nonzero(weights) / weights.sum()
     penalties = jnp.asarray(config.penalties, float)
+    rows = jnp.arange(n) if rows is None else rows
     shuffled = jnp.argsort(jnp.where(weights > 0, jax.random.uniform(key, (n,)), 2))
 
     with jax.default_matmul_precision("highest"):
@@ -76,12 +91,12 @@ def fit(
         gamma = _choose_gamma(config, x[sample], targets[sample], weights[sample], penalties)
         if n <= config.max_exact:
             kernel = jnp.exp(-gamma * _distances(x, x))
-            points, solution = x, _exact(kernel, targets, weights, penalties)
+            *solution, left_out = _exact(kernel, targets, weights, penalties)
+            points, left_out = x, left_out[rows]
         else:
-            landmarks = shuffled[: config.n_landmarks]
-            points = x[landmarks]
-            solution = _nystrom(x, points, gamma, targets, weights, penalties)
-    coefficients, intercept, penalty, left_out = solution
+            points = x[shuffled[: config.n_landmarks]]
+            *solution, left_out = _nystrom(x, points, gamma, targets, weights, penalties, rows)
+    coefficients, intercept, penalty = solution
     return Model(points, coefficients, intercept, gamma, penalty), left_out
 
 
@@ -145,7 +160,7 @@ def _exact(kernel: Array, t: Array, w: Array, penalties: Array) -> tuple[Array, 
 
 
 def _nystrom(
-    x: Features, points: Features, gamma: Array, t: Array, w: Array, penalties: Array
+    x: Features, points: Features, gamma: Array, t: Array, w: Array, penalties: Array, wanted: Array
 ) -> tuple[Array, ...]:
     """Ridge regression on the whitened kernel with the landmarks, a block of rows at a time."""
     size = points.shape[0]
@@ -155,7 +170,7 @@ def _nystrom(
     ).T
     # Nearly centring the kernel first keeps the sums below from cancelling.
     centre, t_mean = inner.mean(0, keepdims=True), w @ t / w.sum()
-    rows = (x, t - t_mean[None], w)
+    rows = (x, t, w)
 
     def kernel(block: Features) -> Array:
         return jnp.exp(-gamma * _distances(block, points)) - centre
@@ -163,29 +178,32 @@ def _nystrom(
     def moments(block: tuple[Features, Array, Array]) -> tuple[Array, Array, Array]:
         phi = kernel(block[0]) @ whiten
         weighted = block[2][:, None] * phi
-        return weighted.sum(0), weighted.T @ phi, weighted.T @ block[1]
+        return weighted.sum(0), weighted.T @ phi, weighted.T @ (block[1] - t_mean[None])
 
     total, gram, right = sum_blocks(moments, rows, _BLOCK_ROWS)
     values, vectors = jnp.linalg.eigh(gram - jnp.outer(total, total) / w.sum())
     basis, offset, right = whiten @ vectors, total @ vectors / w.sum(), vectors.T @ right
 
-    def left_out(block: tuple[Features, Array, Array], penalties: Array) -> Array:
+    def left_out(block: tuple[Features, Array, Array], penalties: Array, summary: Any) -> Array:
         phi = kernel(block[0]) @ basis - offset[None]
 
         def residuals(penalty: Array) -> Array:
             inverse = 1 / (jnp.maximum(values, 0) + penalty)
             leverage = block[2] * (phi**2 @ inverse + 1 / w.sum())
             fitted = phi @ (inverse[:, None] * right)
-            return (block[1] - fitted) / jnp.maximum(1 - leverage, 1e-4)[:, None]
+            return (block[1] - t_mean[None] - fitted) / jnp.maximum(1 - leverage, 1e-4)[:, None]
 
-        return jax.lax.map(residuals, penalties)
+        return jax.lax.map(lambda penalty: summary(residuals(penalty)), penalties)
 
     # The error of a few thousand rows is enough to choose among a dozen penalties.
     some = jax.tree.map(lambda a: a[:: -(-len(w) // (2 * _BLOCK_ROWS))], rows)
-    errors = jax.vmap(partial(_error, w=some[2]))(left_out(some, penalties))
+    errors = left_out(some, penalties, partial(_error, w=some[2]))
     penalty = penalties[jnp.argmin(errors)]
     solution = right / (jnp.maximum(values, 0) + penalty)[:, None]
     coefficients = basis @ solution
     intercept = t_mean - offset @ solution - centre[0] @ coefficients
-    residuals = map_blocks(lambda block: left_out(block, penalty[None])[0], rows, _BLOCK_ROWS)
-    return coefficients, intercept, penalty, t - residuals
+
+    def predicted(ids: Array) -> Array:
+        return left_out(take_rows(rows, ids), penalty[None], lambda gaps: t[ids] - gaps)[0]
+
+    return coefficients, intercept, penalty, map_blocks(predicted, wanted, _BLOCK_ROWS)

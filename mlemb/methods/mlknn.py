@@ -13,6 +13,7 @@ from jax import Array
 from mlemb.functional._arrays import ratio
 from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.functional.sparse import Features
+from mlemb.methods._shared import other_rows
 from mlemb.training import TrainingData
 from mlemb.training.loop import Progress, static
 
@@ -56,7 +57,7 @@ def fit(
 
 def scores(model: Model, x: Features) -> Array:
     """Each label's posterior log odds, shape ``[n, L]``."""
-    counts = _count(x, model.data, len(model.log_odds) - 1, exclude_self=False)
+    counts = _count(x, model.data, len(model.log_odds) - 1)
     return jnp.take_along_axis(model.log_odds, counts, 0)
 
 
@@ -68,7 +69,7 @@ def predict(model: Model, x: Features) -> Array:
 @jax.jit
 def _log_odds(config: Config, data: TrainingData) -> Array:
     k, s = config.n_neighbors, config.smoothing
-    counts = _count(data.features, data, k, exclude_self=True)
+    counts = _count(None, data, k)
     columns = jnp.arange(data.n_labels)[None]
 
     def log_joint(members: Array) -> Array:
@@ -82,13 +83,15 @@ def _log_odds(config: Config, data: TrainingData) -> Array:
     return log_joint(data.labels) - log_joint(absent)
 
 
-def _count(x: Features, data: TrainingData, k: int, *, exclude_self: bool) -> Array:
-    """How many of each row's neighbours have each label, by their weight, shape ``[n, L]``."""
+def _count(x: Features | None, data: TrainingData, k: int) -> Array:
+    """How many neighbours of ``x``, or of the training rows, have each label: ``[n, L]``."""
+    k = min(k, data.n_rows)
 
     def among(usable: Array, labels: Array) -> Array:
-        distances, rows = nearest_neighbors(
-            x, data.features, k=min(k, data.n_rows), where=usable, exclude_self=exclude_self
-        )
+        if x is None:
+            distances, rows = other_rows(data.features, k, usable)
+        else:
+            distances, rows = nearest_neighbors(x, data.features, k=k, where=usable)
         found = jnp.isfinite(distances)
         votes = found * jnp.asarray(data.weights)[rows]
         # The votes add up to the number of neighbours, so equal weights give plain counts.

@@ -5,6 +5,10 @@ frequencies that has this mean gives every seen set a weight, those weights give
 expected cost, and a local search lowers it.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -12,7 +16,8 @@ from jax import Array
 
 from mlemb.functional import costs
 from mlemb.functional._arrays import exact_matmul, map_blocks, rows_per_block
-from mlemb.functional.decoding import search
+from mlemb.functional.decoding.local_search import sampled_risks, search
+from mlemb.methods.alternatives import runners_up
 
 MAX_SETS = 2048
 """The most seen sets that are weighed."""
@@ -24,6 +29,11 @@ class Weigher(struct.PyTreeNode):
     sets: Array
     slopes: Array
     intercept: Array
+
+    def for_each(self, function: Callable[[Array], Any], z: Array) -> Any:
+        """Apply a function to the sets' weights at each point."""
+        one = jax.vmap(lambda point: function(self.intercept + exact_matmul(point, self.slopes)))
+        return map_blocks(one, z, rows_per_block(64 * sum(self.sets.shape)))
 
 
 @jax.jit
@@ -42,9 +52,19 @@ def fit(sets: Array, counts: Array, truths: Array) -> Weigher:
 def scores(weigher: Weigher, z: Array, cost: costs.Cost) -> Array:
     """Each label's estimated probability, less 1 where it is not in the best set: ``[n, L]``."""
 
-    def one(point: Array) -> Array:
-        weights = weigher.intercept + exact_matmul(point, weigher.slopes)
+    def one(weights: Array) -> Array:
         labels, _ = search(cost, weigher.sets, weights)
         return jnp.clip(weights @ weigher.sets.astype(float), 1e-6, 1 - 1e-6) - ~labels
 
-    return map_blocks(jax.vmap(one), z, rows_per_block(64 * sum(weigher.sets.shape)))
+    return weigher.for_each(one, z)
+
+
+def best_sets(weigher: Weigher, z: Array, cost: costs.Cost, *, k: int) -> tuple[Array, Array]:
+    """The best set and its runners-up ``[n, k, L]``, with their expected costs ``[n, k]``."""
+
+    def one(weights: Array) -> tuple[Array, Array]:
+        best, _ = search(cost, weigher.sets, weights)
+        risks_of = partial(sampled_risks, cost, weigher.sets, weights)
+        return runners_up(best, weigher.sets, weights, risks_of, k=k)
+
+    return weigher.for_each(one, z)

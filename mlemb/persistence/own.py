@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from mlemb._extras import advice
 from mlemb.data.errors import one_line, show, show_some
 from mlemb.persistence.archive import ModelFileError, Reader
 from mlemb.persistence.encoding import type_name
 
 MEMBER = "estimators.skops"
-_INSTALL = "skops: pip install 'mlemb[skops]'"
+_INSTALL = advice("skops")
 
 
 def describe(function: Any) -> str:

@@ -13,6 +13,7 @@ from flax import struct
 from jax import Array
 
 from mlemb.functional.sampling import sample_rows
+from mlemb.training import sharding
 from mlemb.training.data import TrainingData
 
 Terms: TypeAlias = dict[str, Array]
@@ -41,6 +42,8 @@ class Settings(struct.PyTreeNode):
         batch_size: Rows a step, drawn with replacement in proportion to their weights.
         optimizer: A function from a learning rate to an optimiser, such as ``optax.adam``, or a
             finished optimiser, which then keeps its own rate.
+        data_parallel: Spread each batch over all devices, of all hosts under ``jax.distributed``.
+            The fit is the same as on one device, up to rounding.
     """
 
     learning_rate: Any = 1e-3
@@ -49,6 +52,7 @@ class Settings(struct.PyTreeNode):
     n_steps: int = static(1000)
     batch_size: int = static(64)
     optimizer: Optimizer = static(optax.adam)
+    data_parallel: bool = static(False)
 
     def __post_init__(self) -> None:
         for name in ("n_steps", "batch_size"):
@@ -176,7 +180,12 @@ def train(
     """
     if validation is not None and objective.held_out is None:
         raise ValueError("Held-out rows need an objective with a held_out function.")
-    problem = jax.device_put(_Problem(objective, settings, data, validation, config))
+    inputs = key, params, _Problem(objective, settings, data, validation, config)
+    if settings.data_parallel:
+        sharding.check_hosts_agree(key, data)
+    key, params, problem = (sharding.replicate if settings.data_parallel else jax.device_put)(
+        inputs
+    )
     run = _start(key, params, problem)
     if progress is None:
         run = _advance(run, problem, settings.n_rounds)
@@ -186,7 +195,8 @@ def train(
             progress(int(run.state.step), settings.n_steps)
             if run.stopped:
                 break
-    return (run.state.params if validation is None else run.best_params), run.report
+    result = (run.state.params if validation is None else run.best_params), run.report
+    return sharding.local_copy(result) if settings.data_parallel else result
 
 
 class _Problem(struct.PyTreeNode):
@@ -297,6 +307,9 @@ def _update(
     config: Any,
     key: Array,
 ) -> tuple[State, Terms]:
+    if settings.data_parallel:
+        batch = sharding.split_batch(batch)
+
     def loss_of(params: Any) -> tuple[Array, Terms]:
         return objective.loss(params, config, batch, key)
 
@@ -311,7 +324,8 @@ def _update(
         value_fn=lambda params: loss_of(params)[0],
     )
     params = optax.apply_updates(state.params, updates)
-    return State(params, optimizer_state, state.step + 1, state.key), {"loss": loss, **terms}
+    result = State(params, optimizer_state, state.step + 1, state.key), {"loss": loss, **terms}
+    return sharding.replicate(result) if settings.data_parallel else result
 
 
 def _optimizer(settings: Settings, step: Array) -> optax.GradientTransformationExtraArgs:

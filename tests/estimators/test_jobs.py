@@ -1,6 +1,7 @@
 """The pure method behind every registered estimator that has one."""
 
 import dataclasses
+import re
 from functools import partial
 
 import chex
@@ -9,7 +10,8 @@ import numpy as np
 import optax
 import pytest
 
-from mlemb.training import TrainingData
+from mlemb.estimators import regressors, rows
+from mlemb.methods import mincost
 
 
 @pytest.fixture
@@ -67,15 +69,46 @@ def test_rows_of_weight_zero_change_nothing(job):
     assert_same_fit(job, job.fit(key, config, data), job.fit(key, config, littered))
 
 
-def test_training_lowers_for_gpus_and_tpus_with_the_data_as_arguments(job):
-    def fit(key, leaves):
-        config, data = jax.tree.unflatten(structure, leaves)
-        return jax.tree.leaves(job.fit(key, config, data, held_out(data)))
-
-    def held_out(data):
-        return TrainingData(data.features, data.labels, data.known, data.weights)
-
-    leaves, structure = jax.tree.flatten((job.config, job.data))
-    exported = jax.export.export(jax.jit(fit), platforms=["cuda", "tpu"])(job.arguments[0], leaves)
+def lowered_for_accelerators(function, *arguments):
+    """The program for GPUs and TPUs, with every array as an argument and none baked in."""
+    leaves, structure = jax.tree.flatten(arguments)
+    flat = jax.jit(lambda leaves: jax.tree.leaves(function(*structure.unflatten(leaves))))
+    exported = jax.export.export(flat, platforms=["cuda", "tpu"])(leaves)
     assert exported.platforms == ("cuda", "tpu")
-    assert "callback" not in exported.mlir_module()
+    text = exported.mlir_module()
+    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", text)
+    return text
+
+
+def test_training_lowers_for_gpus_and_tpus_and_never_calls_the_host(job):
+    key, config, data, _ = job.arguments
+    lowered_for_accelerators(job.fit, key, config, data, data.replace(extras=None))
+
+
+def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monkeypatch):
+    """Whatever an estimator hands to ``rows.apply``, and MinCost's stages, which have no job."""
+    programs = []
+
+    def record(function):
+        def recorded(*arguments):
+            programs.append(lowered_for_accelerators(function, *arguments))
+            return function(*arguments)
+
+        return recorded
+
+    compiled = rows._compiled
+    monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k)))
+    monkeypatch.setattr(regressors, "_fit_kernel", record(regressors._fit_kernel))
+    monkeypatch.setattr(mincost.members, "fit_kernel", record(mincost.members.fit_kernel))
+    for module, stage, place in [(mincost.members, "fit_networks", 2), (mincost, "_combine", 5)]:
+        monkeypatch.setattr(module, stage, with_static(record, getattr(module, stage), place))
+    small(name).fit(*train).decision_function(train[0][:5])
+    assert programs
+
+
+def with_static(record, function, place):
+    def call(*arguments):
+        fixed = record(lambda *a: function(*a[:place], arguments[place], *a[place:]))
+        return fixed(*arguments[:place], *arguments[place + 1 :])
+
+    return call

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import socket
 
 import jax
 import numpy as np
@@ -160,11 +159,11 @@ def test_nine_runs_on_four_devices(config, tmp_path, start):
     assert_equals_one_by_one(runs, config)
 
 
-def test_two_processes_share_the_runs_and_both_get_all_results(config, tmp_path, start):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+def test_two_processes_share_the_runs_and_both_get_all_results(
+    config, tmp_path, start, free_address
+):
     stores = [tmp_path / "first", tmp_path / "second"]
-    hosts = [start("-c", WORKER, config, store, address, i) for i, store in enumerate(stores)]
+    hosts = [start("-c", WORKER, config, store, free_address, i) for i, store in enumerate(stores)]
     first, second = map(runs_of, hosts)
     pd.testing.assert_frame_equal(first, second)
     assert [len(list(store.iterdir())) for store in stores] == [5, 4]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,8 @@ def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
         write_made_up(config, dataclasses.replace(toy, n_train=90), tmp_path, lambda row: 0.5)
     times = {"dataset": "yeast", "method": "tsle", "device": "cpu", "loop": 2, "batch": 1}
     pd.DataFrame([times]).to_csv(tmp_path / "batching.csv", index=False)
+    for name in ("speed.csv", "scale.csv"):
+        shutil.copy(FOLDER / "results" / name, tmp_path)
     template = (FOLDER / "results.template.md").read_text("utf-8")
     page = benchmarks.page(template, benchmarks.Measured(tmp_path))
     assert "not measured" not in page.lower()

@@ -278,6 +278,7 @@ CASES = [
 TESTED_APART = {
     "costs.Cost",
     "neighbors.Neighbors",
+    "neighbors.approximate_neighbors",
     "sampling.sample_pairs",
     "sampling.sample_rows",
     "sparse.SparseRows",

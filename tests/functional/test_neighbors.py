@@ -1,11 +1,20 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 from mlemb.functional import _arrays
 from mlemb.functional.decoding import candidate_margins, nearest_candidate
-from mlemb.functional.neighbors import Neighbors, nearest_neighbors, squared_distances
+from mlemb.functional.neighbors import (
+    Neighbors,
+    approximate_neighbors,
+    nearest_neighbors,
+    squared_distances,
+)
+from mlemb.functional.sparse import SparseRows
 
 rng = np.random.default_rng(0)
 POINTS = rng.normal(size=(23, 4)).astype(np.float32)
@@ -90,3 +99,41 @@ def test_margins_are_positive_exactly_for_the_nearest_allowed_candidate(k, monke
     margins = np.asarray(candidate_margins(QUERIES, codes, SETS, where=allowed, k=k))
     assert np.isfinite(margins).all()
     np.testing.assert_array_equal(margins > 0, expected)
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_the_shortcut_for_wide_rows_equals_a_stable_sort(k):
+    values = np.random.default_rng(0).integers(0, 200, (50, 512)).astype(np.float32)
+    least, columns = _arrays.smallest(values, k)
+    np.testing.assert_array_equal(columns, np.argsort(values, kind="stable")[:, :k])
+    np.testing.assert_array_equal(least, np.sort(values)[:, :k])
+
+
+def clustered(n):
+    rng = np.random.default_rng(0)
+    return (
+        4 * rng.normal(size=(20, 6))[rng.integers(20, size=n)] + rng.normal(size=(n, 6))
+    ).astype(np.float32)
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda x: SparseRows.from_scipy(sp.csr_array(x))])
+def test_approximate_neighbours_are_real_allowed_and_nearly_all_true(form):
+    x, allowed = clustered(1500), np.arange(1500) % 5 > 0
+    options = {"k": 3, "where": allowed, "exclude_self": True, "n_compared": 256}
+    distances, indices = approximate_neighbors(jax.random.key(0), form(x), form(x), **options)
+    true = np.where(allowed & ~np.eye(1500, dtype=bool), cdist(x, x), np.inf)
+    np.testing.assert_allclose(distances, np.take_along_axis(true, np.array(indices), 1), atol=2e-3)
+    assert (np.diff(np.sort(indices)) > 0).all()
+    assert np.mean(indices == np.argsort(true)[:, :3]) > 0.97
+
+
+def test_approximate_neighbours_are_exact_when_every_point_is_compared(assert_highest_precision):
+    search = partial(approximate_neighbors, k=3)
+    assert_nearest(search(jax.random.key(0), QUERIES, POINTS), cdist(QUERIES, POINTS))
+    assert_highest_precision(search, jax.random.key(0), QUERIES, POINTS)
+
+
+def test_equal_points_all_find_approximate_neighbours():
+    x = np.ones((1500, 6), np.float32)
+    options = {"k": 3, "where": np.ones(1500, bool), "exclude_self": True, "n_compared": 256}
+    np.testing.assert_array_equal(approximate_neighbors(jax.random.key(0), x, x, **options)[0], 0)

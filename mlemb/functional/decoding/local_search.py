@@ -56,9 +56,7 @@ def search(
     probabilities = exact_matmul(weights, samples.astype(float))
 
     def best_of(sets: Array) -> tuple[Array, Array]:
-        # The cost need not be defined for a sample of weight 0, such as padding.
-        matrix = jnp.where(weights[:, None] != 0, costs.cost_matrix(cost, samples, sets), 0)
-        risks = exact_matmul(weights, matrix)
+        risks = sampled_risks(cost, samples, weights, sets)
         allowed = (sets.sum(1) >= least) & (sets.sum(1) <= most) & ~jnp.isnan(risks)
         risks = jnp.where(allowed, risks, jnp.inf)
         return sets[jnp.argmin(risks)], risks.min()
@@ -86,6 +84,13 @@ def search(
     ]
     state = (*best_of(jnp.concatenate(first)), jnp.array(0), jnp.array(0))
     return jax.lax.while_loop(lambda s: (s[2] < n_blocks) & (s[3] < n_steps), flip, state)[:2]
+
+
+def sampled_risks(cost: costs.Cost, samples: Array, weights: Array, sets: Array) -> Array:
+    """The expected cost of each of ``sets`` under weighted samples of the truth."""
+    # The cost need not be defined for a sample of weight 0, such as padding.
+    matrix = jnp.where(weights[:, None] != 0, costs.cost_matrix(cost, samples, sets), 0)
+    return exact_matmul(weights, matrix)
 
 
 def _sizes_to_try(least: int, most: int, count: int) -> list[int]:

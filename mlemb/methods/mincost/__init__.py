@@ -128,21 +128,26 @@ def decide(
     max_labels: int | None = None,
 ) -> tuple[Array, Array]:
     """The sets of least expected cost ``[n, L]``, and those costs ``[n]``, from the evidence."""
-    cost = costs.get(cost)
-    one = partial(
-        decision.decide,
-        cost=cost,
-        uniforms=decision.stratified_uniforms(len(model.stack.prior)),
-        min_labels=min_labels,
-        max_labels=max_labels,
-    )
-    n_sets = decision.N_DRAWS * (1 if cost.has_matmul_form else 8)
-    return _for_each_row(one, model, evidence, n_sets)
+    limits: dict[str, Any] = {"min_labels": min_labels, "max_labels": max_labels}
+    return _for_cost(partial(decision.decide, **limits), model, evidence, costs.get(cost))
+
+
+def best_sets(
+    model: Model, evidence: Array, cost: costs.Cost, *, k: int, **limits: Any
+) -> tuple[Array, Array]:
+    """What ``decide`` gives and its runners-up: sets ``[n, k, L]`` and their costs ``[n, k]``."""
+    return _for_cost(partial(decision.best_sets, k=k, **limits), model, evidence, cost)
 
 
 def predict(model: Model, x: Features, cost: costs.CostLike) -> Array:
     """The sets of least expected cost, for a model with JAX members only. Works under ``jit``."""
     return decide(model, evidence(model, x), cost)[0]
+
+
+def _for_cost(function: Callable[..., Any], model: Model, evidence: Array, cost: costs.Cost) -> Any:
+    uniforms = decision.stratified_uniforms(len(model.stack.prior))
+    n_sets = decision.N_DRAWS * (1 if cost.has_matmul_form else 8)
+    return _for_each_row(partial(function, cost=cost, uniforms=uniforms), model, evidence, n_sets)
 
 
 def _for_each_row(

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mlemb.functional import costs, decoding
+from mlemb.functional._arrays import exact_matmul
+from mlemb.functional.decoding.local_search import sampled_risks
+from mlemb.methods.alternatives import runners_up
 from mlemb.methods.mincost.distribution import Distribution
 
 N_DRAWS, N_SEEN = 512, 128
@@ -41,6 +44,35 @@ def decide(
         return best
     samples, weights = distribution.sample(uniforms, N_SEEN)
     return decoding.search(cost, samples, weights, starts=best[0][None], **limits)
+
+
+def best_sets(
+    distribution: Distribution, cost: costs.Cost, uniforms: Array, k: int, **limits: Any
+) -> tuple[Array, Array]:
+    """The decision and its runners-up ``[k, L]``, with their expected costs."""
+    best, _ = decide(distribution, cost, uniforms, **limits)
+    samples, weights = distribution.sample(uniforms, N_SEEN)
+
+    def risks_of(sets: Array) -> Array:
+        if isinstance(cost, costs.Prices):
+            return costs.cost_matrix(cost, distribution.probabilities()[None], sets)[0]
+        if isinstance(cost, costs.Hamming | costs.Rank | costs.FBeta):
+            return _exact_risks(cost, distribution.by_size(), sets)
+        return sampled_risks(cost, samples, weights, sets)
+
+    return runners_up(best, samples, weights, risks_of, k=k, **limits)
+
+
+def _exact_risks(cost: costs.CountCost, by_size: Array, sets: Array) -> Array:
+    """Given the truth's size these costs are linear in the hits, so the mean hits suffice."""
+    sizes = jnp.arange(by_size.shape[1] + 1.0)
+    chances = by_size.sum(0) / sizes[1:]
+    chances = jnp.concatenate([jnp.maximum(1 - chances.sum(keepdims=True), 0), chances])
+    # A size of hardly any chance counts for nothing, but its ratio must stay finite.
+    hits = exact_matmul(sets.astype(float), jnp.pad(by_size, [(0, 0), (1, 0)]))
+    hits /= jnp.maximum(chances, 1e-20)[None]
+    each = cost.from_counts(hits, sizes[None], sets.sum(1, float, keepdims=True), len(by_size))
+    return exact_matmul(each, chances)
 
 
 def stratified_uniforms(n_labels: int) -> Array:

@@ -48,11 +48,11 @@ def fit_kernel(
     # An unknown label sits at its mean, and the known ones make up for its share.
     boost = ratio(data.weights.sum(), data.weights @ known)
     targets = prior[None] + known * (labels - prior[None]) * boost[None]
-    model, left_out = kernel_ridge.fit(key, config, data.features, targets, data.weights)
+    model, left_out = kernel_ridge.fit(key, config, data.features, targets, data.weights, rows=rows)
     # Leaving a row out moves the mean away from its label, and the stack would learn to read that.
     w, mean = data.weights[rows], data.weights @ targets / data.weights.sum()
     restored = ratio(w, data.weights.sum() - w)[:, None] * (targets[rows] - mean[None])
-    return model, as_evidence(prior, left_out[rows] + restored)
+    return model, as_evidence(prior, left_out + restored)
 
 
 def kernel_evidence(model: kernel_ridge.Model, prior: Array, x: Features) -> Array:

@@ -1,0 +1,24 @@
+"""Importing the packages of an extra."""
+
+import importlib
+from typing import Any
+
+_PACKAGES = {
+    "excel": "openpyxl defusedxml",
+    "parquet": "pyarrow",
+    "plots": "matplotlib",
+    "skops": "skops",
+}
+
+
+def advice(extra: str) -> str:
+    """An extra's name, and a command that works however mlemb was installed."""
+    return f"the extra mlemb[{extra}]: pip install {_PACKAGES[extra]}"
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module, or name the extra that has it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"This needs {advice(extra)}", name=module) from error

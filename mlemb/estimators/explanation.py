@@ -1,0 +1,38 @@
+"""What a model has decided or learned, as tables with names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlemb.estimators.validation import check_count, check_names
+from mlemb.functional._arrays import rows_per_block
+
+
+def label_names(model: Any, given: Sequence[str] | None) -> list[str]:
+    """The given names, or those that the model was fitted with, or numbers."""
+    return check_names(given, getattr(model, "label_names_", None), model.n_labels_, "label_names")
+
+
+def best_sets(sets: np.ndarray, values: np.ndarray, names: list[str], column: str) -> pd.DataFrame:
+    """A line for each of the sets ``(n, k, L)`` whose value is finite."""
+    rows, places = np.nonzero(np.isfinite(values))
+    named = [tuple(names[label] for label in np.flatnonzero(one)) for one in sets[rows, places]]
+    index = pd.MultiIndex.from_arrays([rows, places + 1], names=["row", "rank"])
+    return pd.DataFrame({"labels": named, column: values[rows, places].astype(float)}, index)
+
+
+def strongest_pairs(factors: np.ndarray, names: list[str], k: int) -> pd.DataFrame:
+    """The ``k`` pairs of rows of ``factors`` whose elementwise product is longest."""
+    squares, k = np.square(factors, dtype=float), check_count(k, "k")
+    found, size = [], rows_per_block(len(squares))
+    for start in range(0, len(squares), size):
+        block = squares[start : start + size] @ squares.T
+        block[np.tri(*block.shape, start, bool)] = -1
+        best = np.argpartition(-block, min(k, block.size) - 1, None)[:k]
+        for row, column in zip(*np.unravel_index(best, block.shape), strict=True):
+            if block[row, column] >= 0:
+                found.append((names[start + row], names[column], block[row, column] ** 0.5))
+    pairs = pd.DataFrame(found, columns=["first", "second", "strength"])
+    return pairs.sort_values("strength", ascending=False, ignore_index=True).head(k)

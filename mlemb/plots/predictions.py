@@ -1,0 +1,71 @@
+"""Pictures of any model's scores. Draw on the same axes again to compare models."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import calibration_curve
+
+from mlemb.estimators.validation import check_count, check_labels
+from mlemb.functional import metrics
+from mlemb.plots._axes import Axes, axes, plain
+
+
+def precision_at_k(
+    y_true: Any, scores: Any, *, max_k: int = 5, name: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The share of true labels among each row's ``k`` best scored.
+
+    Args:
+        y_true: True labels, shape ``(n, L)``.
+        scores: Probabilities or other scores of that shape.
+        max_k: The greatest ``k``.
+        name: The curve's name in the legend.
+        ax: Where to draw.
+    """
+    y_true, scores = _checked(y_true, scores)
+    ks = range(1, min(check_count(max_k, "max_k"), y_true.shape[1]) + 1)
+    ax = _curve(ax, ks, [float(metrics.precision_at_k(y_true, scores, k=k)) for k in ks], name)
+    ax.locator_params("x", integer=True)
+    ax.set(xlabel="k", ylabel="Precision at k")
+    return ax
+
+
+def calibration(
+    y_true: Any,
+    probabilities: Any,
+    *,
+    n_bins: int = 10,
+    name: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """How often labels are present against their probability, over all known labels.
+
+    Args:
+        y_true: True labels, shape ``(n, L)``.
+        probabilities: Each label's probability, as from ``predict_proba``.
+        n_bins: How many bins of equal width.
+        name: The curve's name in the legend.
+        ax: Where to draw.
+    """
+    y_true, probabilities = _checked(y_true, probabilities)
+    known = ~np.isnan(y_true)
+    observed, predicted = calibration_curve(y_true[known] == 1, probabilities[known], n_bins=n_bins)
+    ax = _curve(axes(ax, (4.2, 4)), predicted, observed, name)
+    ax.plot([0, 1], [0, 1], color="gray", linestyle=":", zorder=0)
+    ax.set(xlabel="Predicted probability", ylabel="Share of labels present")
+    return ax
+
+
+def _checked(y_true: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
+    y_true, scores = check_labels(y_true, name="y_true"), np.asarray(scores, float)
+    if scores.shape != y_true.shape:
+        raise ValueError(f"y_true has shape {y_true.shape}, but the scores have {scores.shape}.")
+    return y_true, scores
+
+
+def _curve(ax: Axes | None, x: Any, y: Any, name: str | None) -> Axes:
+    ax = axes(ax)
+    ax.plot(x, y, marker="o", label=None if name is None else plain(name))
+    if name:
+        ax.legend(frameon=False)
+    return ax
