@@ -23,6 +23,10 @@ for setting, value in {
 }.items():
     jax.config.update(setting, value)
     os.environ[setting.upper()] = str(value)
+if jax.__version_info__[:2] == (0, 10):
+    # The older code generator, which later versions lack, compiles in a third of the time.
+    FLAGS = " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + FLAGS
 os.environ["MPLBACKEND"] = "agg"
 
 

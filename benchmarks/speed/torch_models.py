@@ -28,7 +28,7 @@ class Trainer:
     ) -> None:
         self.loss = torch.compile(loss) if compiled else loss
         self.params = tensors(params, trained=True)
-        self.optimizer = torch.optim.Adam(jax.tree.leaves(self.params), rate, fused=True)
+        self.optimizer = torch.optim.Adam(jax.tree.leaves(self.params), float(rate), fused=True)
 
     def step(self, *batch: Tensor) -> Tensor:
         """Update once, and return the loss before."""

@@ -25,23 +25,23 @@ KEY = jax.random.key(0)
 
 def tsle_yeast() -> Iterator[Row]:
     """TSLE at the paper's sizes."""
-    return _steps("TSLE step, yeast, batch 32", mlemb.TSLE.paper(n_steps=500), "yeast")
+    return _steps("TSLE step, yeast, batch 32", mlemb.TSLE.paper(n_steps=300), "yeast")
 
 
 def tsle_bibtex() -> Iterator[Row]:
     """The same on wide text."""
-    model = mlemb.TSLE.paper(batch_size=128, n_steps=100)
+    model = mlemb.TSLE.paper(batch_size=128, n_steps=50)
     return _steps("TSLE step, bibtex, batch 128", model, "bibtex")
 
 
 def facle_yeast() -> Iterator[Row]:
     """FaCLE at the paper's sizes, on ten triples a step."""
-    return _steps("FaCLE step, yeast", mlemb.FaCLE.paper(n_steps=500), "yeast")
+    return _steps("FaCLE step, yeast", mlemb.FaCLE.paper(n_steps=300), "yeast")
 
 
 def dcle_yeast() -> Iterator[Row]:
     """The same without the feature network."""
-    return _steps("DCLE step, yeast", mlemb.FaCLE.paper(alpha=0, n_steps=2000), "yeast")
+    return _steps("DCLE step, yeast", mlemb.FaCLE.paper(alpha=0, n_steps=1000), "yeast")
 
 
 def embedding() -> Iterator[Row]:
@@ -66,15 +66,16 @@ def embedding() -> Iterator[Row]:
         return jax.tree.map(lambda weights: weights.detach().numpy(), trainer.params)
 
     def ours(n_steps: int) -> Any:
-        settings = facle.Config().training.replace(n_steps=n_steps)
+        settings = Settings(learning_rate=1e-2, n_steps=n_steps, batch_size=32)
         blocks = config.replace(n_triples=None)
         return training.train(KEY, params, facle.OBJECTIVE, settings, data, blocks)[0]
 
     def new() -> Trainer:
         return Trainer(facle_loss(config), params, config.training.learning_rate)
 
+    # On split 100, the peer's 0.001 beat 0.0003 and 0.003. Our rate and batch were set there too.
     goal = stress(theirs(new()))
-    for n_steps in range(50, 2001, 50):
+    for n_steps in range(200, 2001, 100):
         result, compiling = timing.first_call(partial(ours, n_steps))
         if stress(result) <= goal:
             break

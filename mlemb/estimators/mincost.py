@@ -136,6 +136,10 @@ class MinCostClassifier(CostSensitive):
         doublings = np.clip(np.round(np.log2(20 * n / batch_size / 200)), 0, 5)
         training = Settings(3e-3, n_steps=int(200 * 2**doublings), batch_size=batch_size)
         config = mincost.Config(training=training)
+        if n >= 4096 and np.count_nonzero(sample.labels == 1) >= 10 * n:
+            # Many rows of many labels each support a larger network, which would overfit others.
+            longer = training.replace(n_steps=2 * training.n_steps)
+            config = config.replace(training=longer, dropout=0.1, width=512)
         # An approximate kernel costs much more and adds less, so one of the best width will do.
         is_exact = n <= config.kernel.max_exact
         return config if is_exact else config.replace(gammas=(config.kernel.gammas,))

@@ -30,6 +30,11 @@ def safe_sqrt(x: Array) -> Array:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
 
 
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is inside ``jit``, ``vmap`` or another transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def known_labels(y_true: ArrayLike, where: ArrayLike | None) -> tuple[Array, Array]:
     """Split labels into float values, 0 where unknown, and a float mask of the known ones."""
     y_true = jnp.asarray(y_true)

@@ -1,6 +1,7 @@
 """Pieces that several methods use."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mlemb.functional._arrays import map_blocks, rows_per_block
+from mlemb.functional._arrays import is_traced, map_blocks, rows_per_block
 from mlemb.functional.decoding import micro_f1_threshold
 from mlemb.functional.neighbors import Neighbors, approximate_neighbors, nearest_neighbors
 from mlemb.functional.sparse import Features
@@ -31,10 +32,19 @@ def optimize(
 ) -> tuple[Any, Any, Report]:
     """Initialise a method and train it. Returns its parameters, completed config and report."""
     init_key, key = jax.random.split(key)
-    params, config = init(init_key, config, data)
+    # Only an outermost program may have compiler options.
+    is_outermost = not is_traced((init_key, config, data))
+    on_cpu = jax.default_backend() == "cpu"
+    params, config = (_run_once(init) if is_outermost and on_cpu else init)(init_key, config, data)
     options: dict[str, Any] = {"validation": validation, "progress": progress}
     params, report = train(key, params, objective, config.training, data, config, **options)
     return params, config, report
+
+
+@cache
+def _run_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Optimising the code that draws the first weights would take a third of a first fit."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def unknown_labels_error(method: str) -> ValueError:

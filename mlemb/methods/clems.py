@@ -27,6 +27,8 @@ __all__ = ["Config", "Model", "embed_labels", "fit", "predict", "prepare", "scor
 
 MAX_SETS = 4096
 """The most distinct label sets. Every start holds several matrices of that size squared."""
+# Any multiple of the Guttman step below 2 still lowers the stress; this is nearly twice as fast.
+_RELAXATION = 1.8
 
 
 class Config(struct.PyTreeNode):
@@ -104,12 +106,20 @@ def guttman_step(
     """
     f, v = counts / counts.sum(), is_candidate / is_candidate.sum()
     distances = safe_sqrt(squared_distances(truths, predictions))
-    stress = jnp.sum(f[:, None] * v[None] * (distances - targets) ** 2)
+    stress = jnp.sum(f * jnp.sum(v[None] * (distances - targets) ** 2, 1))
     stretch = ratio(targets, distances)
-    on_truths, on_predictions = stretch * v[None], stretch.T * f[None]
-    t = on_truths.sum(1, keepdims=True) * truths - exact_matmul(on_truths, predictions)
-    q = on_predictions.sum(1, keepdims=True) * predictions - exact_matmul(on_predictions, truths)
+    # With the weights on the points, and a column of them for the sums, stretch is read twice.
+    on_truths = exact_matmul(stretch, v[:, None] * _with_ones(predictions))
+    on_predictions = exact_matmul((f[:, None] * _with_ones(truths)).T, stretch).T
+    m = truths.shape[1]
+    t = on_truths[:, -1:] * truths - on_truths[:, :m]
+    q = on_predictions[:, -1:] * predictions - on_predictions[:, :m]
     return t, q + exact_matmul(f[None], t), stress
+
+
+def _with_ones(points: Array) -> Array:
+    """Append columns of ones, up to a width that suits vector instructions."""
+    return jnp.pad(points, [(0, 0), (0, 16 - points.shape[1] % 16)], constant_values=1)
 
 
 def fit(
@@ -141,7 +151,8 @@ def _fit(key: Array, config: Config, data: TrainingData) -> Model:
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         truths, predictions, history, i = state
-        *points, stress = guttman_step(truths, predictions, targets, counts, is_candidate)
+        t, q, stress = guttman_step(truths, predictions, targets, counts, is_candidate)
+        points = (old + _RELAXATION * (new - old) for old, new in ((truths, t), (predictions, q)))
         return *points, history.at[i].set(stress), i + 1
 
     def start(key: Array) -> tuple[Array, ...]:

@@ -12,6 +12,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mlemb.functional._arrays import is_traced
+
 
 def split_batch(batch: Any) -> Any:
     """Spread the rows of a batch over the devices, inside a compiled program."""
@@ -20,7 +22,7 @@ def split_batch(batch: Any) -> Any:
 
 def replicate(tree: Any) -> Any:
     """Put a copy on every device. Each host gives its own devices theirs."""
-    if _is_traced(tree):
+    if is_traced(tree):
         return jax.lax.with_sharding_constraint(tree, _sharding())
 
     def copy(leaf: Any) -> jax.Array:
@@ -32,14 +34,14 @@ def replicate(tree: Any) -> Any:
 
 def local_copy(tree: Any) -> Any:
     """A whole copy on this host's first device."""
-    if _is_traced(tree):
+    if is_traced(tree):
         return tree
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), jax.jit(replicate)(tree))
 
 
 def check_hosts_agree(key: jax.Array, data: Any) -> None:
     """Refuse hosts that would each train on something else, as far as a sample of rows shows."""
-    if jax.process_count() == 1 or _is_traced((key, data)):
+    if jax.process_count() == 1 or is_traced((key, data)):
         return
     leaves = [np.asarray(leaf) for leaf in (jax.random.key_data(key), *jax.tree.leaves(data))]
     sample = b"".join(repr(a.shape).encode() + a[:: -(-len(a) // 256)].tobytes() for a in leaves)
@@ -52,7 +54,3 @@ def check_hosts_agree(key: jax.Array, data: Any) -> None:
 
 def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.devices()), ("rows",)), PartitionSpec(*axes))
-
-
-def _is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -39,12 +39,14 @@ class Config(struct.PyTreeNode):
         gammas: One kernel ridge member for each of these grids of inverse squared widths.
         kernel: The other settings of those members.
         training: How to train the networks.
+        dropout: Dropout rate of their features.
         width: The networks' hidden width. 0 leaves them out.
     """
 
     gammas: tuple[Any, ...] = ((0.1,), (1.5,), (6.0,))
     kernel: kernel_ridge.Config = kernel_ridge.Config()
     training: Settings = Settings(learning_rate=3e-3, n_steps=400, batch_size=64)
+    dropout: Any = 0.2
     width: int = static(256)
 
 
@@ -97,7 +99,7 @@ def fit(
         record(left_out)
     if config.width:
         networks, left_out = members.fit_networks(
-            network_key, config.training, config.width, data, prior, rows
+            network_key, config.training, config.width, config.dropout, data, prior, rows
         )
         record(left_out)
     combined = _combine(joint_key, found + given, stacked, seen, prior, largest)

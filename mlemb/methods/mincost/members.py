@@ -22,7 +22,7 @@ from mlemb.training import Objective, Settings, TrainingData, train
 from mlemb.training.loop import Terms
 
 _FOLDS = 4
-_INPUT_DROPOUT, _HIDDEN_DROPOUT, _L2 = 0.2, 0.5, 0.5
+_HIDDEN_DROPOUT, _L2 = 0.5, 0.5
 
 
 @jax.jit
@@ -62,7 +62,13 @@ def kernel_evidence(model: kernel_ridge.Model, prior: Array, x: Features) -> Arr
 
 @partial(jax.jit, static_argnames="width")
 def fit_networks(
-    key: Array, settings: Settings, width: int, data: TrainingData, prior: Array, rows: Array
+    key: Array,
+    settings: Settings,
+    width: int,
+    rate: Any,
+    data: TrainingData,
+    prior: Array,
+    rows: Array,
 ) -> tuple[Any, Array]:
     """Train one network for each left-out fold. Returns them, and evidence for ``rows``."""
     # Rows may come in a repeating order, which would hide a whole class from each network.
@@ -74,7 +80,7 @@ def fit_networks(
         params = {**params, "kernel_1": 0.1 * params["kernel_1"]}
         others = data.weights * (folds != fold)
         others = data.replace(weights=jnp.where(others.any(), others, data.weights))
-        context = (prior, _L2 / data.weights.sum())
+        context = (prior, rate, _L2 / data.weights.sum())
         params, _ = train(train_key, params, _OBJECTIVE, settings, others, context)
         return params, in_blocks(partial(_logits, params, prior), data.features[rows], width)
 
@@ -87,17 +93,20 @@ def network_evidence(params: Any, prior: Array, x: Features) -> Array:
     return jax.vmap(lambda one: _logits(one, prior, x))(params).mean(0)
 
 
-def _logits(params: Any, prior: Array, x: Features, key: Array | None = None) -> Array:
+def _logits(
+    params: Any, prior: Array, x: Features, key: Array | None = None, rate: Any = 0.0
+) -> Array:
     network = MLP((len(params["bias_0"]), len(prior)))
-    x = dropout(key, x, _INPUT_DROPOUT)
+    x = dropout(key, x, rate)
     outputs: Any = network.apply({"params": params}, x, key, _HIDDEN_DROPOUT)
     return outputs + jax.scipy.special.logit(prior)[None]
 
 
 def _loss(params: Any, context: Any, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
-    prior, l2 = context
+    prior, rate, l2 = context
     labels, known = known_labels(batch.labels, batch.known)
-    errors = optax.sigmoid_binary_cross_entropy(_logits(params, prior, batch.features, key), labels)
+    logits = _logits(params, prior, batch.features, key, rate)
+    errors = optax.sigmoid_binary_cross_entropy(logits, labels)
     penalty = l2 * squared_norm([params["kernel_0"], params["kernel_1"]])
     return jnp.sum(errors * known, 1).mean() + penalty, {}
 
