@@ -100,6 +100,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         if job is not None:
             with fresh._progress() as progress:
                 model = job.fit(*job.arguments, progress=progress)
+        del job  # It holds a copy of the rows.
         fresh._finish(sample, model)
         for name in _fitted_names(self):
             delattr(self, name)

@@ -58,10 +58,11 @@ class Scaler:
         """Scale to float32: CSR if there is a bag, and otherwise an array."""
         measured = np.flatnonzero(~self.in_bag)
         standard = np.empty((X.shape[0], len(measured)), np.float32)
-        for part in _chunks(np.arange(len(measured)), X.shape[0]):
-            columns = measured[part]
-            z = (_dense(X[:, columns]) - self.mean[columns]) * self.factor[columns]
-            standard[:, part] = z / np.hypot(1, z / _TAIL)
+        mean, factor = self.mean[measured], self.factor[measured]
+        size = max(1, 2**18 // max(len(measured), 1))
+        for start in range(0, X.shape[0] if len(measured) else 0, size):
+            z = (_dense(X[start : start + size][:, measured]) - mean) * factor
+            standard[start : start + size] = z / np.hypot(1, z / _TAIL)
         if not self.in_bag.any():
             return standard
         bag = sp.csr_array(X, dtype=float) @ sp.diags_array(self.factor * self.in_bag)

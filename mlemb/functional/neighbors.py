@@ -134,7 +134,8 @@ def approximate_neighbors(
     """
     allowed = _allowed(queries, points, k, where)
     n, m = queries.shape[0], len(allowed)
-    size = min(_TILE, max(n_compared // 8, 1), rows_per_block(points.shape[1]))
+    most = rows_per_block(points.shape[1])
+    size = min(_TILE, max(n_compared // 8, 1), most)
     n_clusters = min(-(-m * _TILE // (size * _CLUSTER_ROWS)), _MAX_CLUSTERS, m)
     centres = _k_means(key, points, allowed, n_clusters)
     cluster = jnp.where(allowed, nearest_neighbors(points, centres, k=1).indices[:, 0], n_clusters)
@@ -145,7 +146,7 @@ def approximate_neighbors(
     in_use = jnp.arange(len(blocks)) < n_blocks
     gaps, visited = nearest_neighbors(queries, centres[owner], k=n_visits, where=in_use)
     visited = jnp.where(jnp.isfinite(gaps), visited, len(blocks)).ravel()
-    visits, block, n_tiles = _tiles(visited, len(blocks), size)
+    visits, block, n_tiles = _tiles(visited, len(blocks), min(4 * size, most))
 
     def compare(tile: Array, best: Neighbors) -> Neighbors:
         row_ids, ids = visits[tile] // n_visits, blocks[block[tile]]

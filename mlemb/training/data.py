@@ -1,5 +1,6 @@
 """Training rows as one pytree."""
 
+import math
 from typing import Any, Self
 
 import jax
@@ -87,10 +88,21 @@ def pad_rows(rows: Any, n_rows: int) -> Any:
     def pad(leaf: Any) -> np.ndarray:
         if len(leaf) > n_rows:
             raise ValueError(f"Cannot pad {len(leaf)} rows to {n_rows}.")
-        extra = [(0, n_rows - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
-        return np.pad(leaf, extra) if len(leaf) != n_rows else np.asarray(leaf)
+        if len(leaf) == n_rows:
+            return np.asarray(leaf)
+        padded = _aligned_zeros((n_rows, *leaf.shape[1:]), leaf.dtype)
+        padded[: len(leaf)] = leaf
+        return padded
 
     return jax.tree.map(pad, rows)
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On a CPU, JAX uses an array that starts at a multiple of 64 bytes without copying it."""
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def bucket(n: int) -> int:

@@ -3,12 +3,15 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit
 
+from mlemb.methods.mincost import joint
 from mlemb.methods.mincost.decision import stratified_uniforms
 from mlemb.methods.mincost.distribution import Distribution
+from mlemb.training import TrainingData
 
 L, LARGEST = 6, 4
 SETS = np.array(list(itertools.product([0, 1], repeat=L)))
@@ -62,3 +65,18 @@ def test_samples_follow_the_distribution(case):
     found = np.bincount(sets @ 2 ** np.arange(L)[::-1], weights, len(SETS))
     assert np.abs(found - p).max() < 0.03
     assert found[SIZES > LARGEST].sum() == 0
+
+
+def test_the_joint_model_is_fitted_to_very_confident_labels_too():
+    labels = np.eye(3, dtype=bool)[np.arange(30) % 3]
+    data = TrainingData.create(np.where(labels, 200.0, -200.0), labels)
+    seen = joint.SeenSets(np.eye(3, dtype=bool), np.full(3, 10.0, np.float32))
+
+    @jax.jit
+    def probabilities(data):
+        fitted = joint.fit(jax.random.key(0), data, seen, jnp.full(3, 1 / 3), 3)
+        return fitted(data.features[0]).probabilities(), fitted.params["sizes"]
+
+    found, sizes = probabilities(data)
+    np.testing.assert_allclose(found, [1, 0, 0], atol=1e-3)
+    assert np.any(sizes)

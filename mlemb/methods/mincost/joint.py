@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 
@@ -47,6 +48,8 @@ class Joint(struct.PyTreeNode):
         p, base = self.params, jax.scipy.special.logit(self.prior)
         logits = base + (logits - base) * jnp.exp(p["slope"] / 4) + p["bias"] / 2
         logits += p["shift"] + p["prior"] / 4 * (base - base.mean())
+        # Further out a sigmoid rounds to 0, and its logit below would have no gradient.
+        logits = jnp.clip(logits, -2 * _LOGIT_LIMIT, 2 * _LOGIT_LIMIT)
         sizes = jnp.arange(len(p["sizes"]))
         # Far from the training rows the labels could add up to more than the largest size.
         excess = jax.nn.sigmoid(logits).sum() / sizes[-1]
@@ -79,7 +82,9 @@ def fit(key: Array, data: TrainingData, seen: SeenSets, prior: Array, largest: i
     }
     joint = Joint(None, seen, log_expected, prior)
     context = (joint, 0.5 / data.weights.sum())
-    return joint.replace(params=train(key, params, _OBJECTIVE, _SETTINGS, data, context)[0])
+    fitted, report = train(key, params, _OBJECTIVE, _SETTINGS, data, context)
+    # The starting values are a sound model, only a less exact one.
+    return joint.replace(params=optax.tree.where(report.diverged, params, fitted))
 
 
 def _loss(params: Any, context: Any, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
