@@ -164,7 +164,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             raise ValueError(f"Label {name!r} is unknown (NaN) in every row. Drop that column.")
         if not self._takes_unknown and not known[sample.weights > 0].all():
             raise unknown_labels_error(type(self).__name__)
-        return sample if known.any(1).all() else sample.take(known.any(1))
+        teaches = np.asarray(known.any(1))
+        return sample if teaches.all() else sample.take(teaches)
 
     def _job(self, sample: Sample) -> Job | None:
         training, held_out = self._hold_out(sample)

@@ -29,7 +29,7 @@ def strongest_pairs(factors: np.ndarray, names: list[str], k: int) -> pd.DataFra
     found, size = [], rows_per_block(len(squares))
     for start in range(0, len(squares), size):
         block = squares[start : start + size] @ squares.T
-        block[np.tri(*block.shape, start, bool)] = -1
+        block[np.tri(len(block), len(squares), start, bool)] = -1
         best = np.argpartition(-block, min(k, block.size) - 1, None)[:k]
         for row, column in zip(*np.unravel_index(best, block.shape), strict=True):
             if block[row, column] >= 0:

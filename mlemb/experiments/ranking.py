@@ -10,7 +10,7 @@ from scipy import stats
 from mlemb.experiments import tables
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ranking:
     """How methods compare over data sets.
 
@@ -38,6 +38,9 @@ class Ranking:
             for method, value in self.average_ranks.items()
         ]
         return tables.render(header, rows, format, text_columns=1)
+
+    def __repr__(self) -> str:
+        return self.table()
 
     def _repr_html_(self) -> str:
         test = "" if np.isnan(self.friedman_p) else f"; Friedman's p is {self.friedman_p:.3g}"

@@ -59,20 +59,16 @@ def label_embedding(
     points = points @ np.linalg.eigh((counts * points.T) @ points)[1][:, :-3:-1]
 
     ax = axes(ax, (6.5, 5))
-    ax.scatter(*points.T, s=8 + 250 * counts / max(counts.max(), 20), alpha=0.35, linewidths=0)
+    sizes = 8 + 250 * counts / max(counts.max(), 20)
+    ax.scatter(points[:, 0], points[:, 1], sizes, alpha=0.35, linewidths=0)
     ax.set(xticks=[], yticks=[], xlabel="First principal axis", ylabel="Second principal axis")
     ax.margins(0.1)
     # Overlaps can be measured only once the layout is settled.
     ax.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
     frequencies, taken = counts @ sets, list[Any]()
     for label in np.argsort(-frequencies)[: min(np.count_nonzero(frequencies), _MOST_NAMES)]:
-        x, y = np.average(points, 0, counts * sets[:, label])
-        text = ax.text(x, y, short(names[label]), ha="center", va="center", fontsize="small")
-        text.set_in_layout(False)
-        if (box := text.get_window_extent().padded(2)).count_overlaps(taken):
-            text.remove()
-        else:
-            taken.append(box)
+        centre = np.average(points, 0, counts * sets[:, label])
+        _place(ax, short(names[label]), centre, taken)
     return ax
 
 
@@ -96,6 +92,17 @@ def distance_against_cost(model: Any, y: Any, *, ax: Axes | None = None) -> Axes
     ax.set(xlabel="Cost", ylabel="Distance from truth to prediction")
     ax.legend(frameon=False)
     return ax
+
+
+def _place(ax: Axes, name: str, point: np.ndarray, taken: list[Any]) -> None:
+    """Write a name at a point, or a line above or below it, unless other names are in the way."""
+    style: dict[str, Any] = {"ha": "center", "va": "center", "size": "small", "in_layout": False}
+    for shift in (0, 12, -12):
+        text = ax.annotate(name, tuple(point), (0, shift), textcoords="offset points", **style)
+        if not (box := text.get_window_extent().padded(1)).count_overlaps(taken):
+            taken.append(box)
+            return
+        text.remove()
 
 
 def _fitted(model: Any, attribute: str, otherwise: str) -> Any:

@@ -41,7 +41,8 @@ def sensitivity(
         ax.minorticks_off()
     ticks = cells.drop_duplicates("x")
     ax.set_xticks(ticks["x"], map(plain, ticks["value"]))
-    ax.set(xlabel=plain(setting), ylabel=plain(metric))
+    is_cost = results.runs.loc[results.runs["metric"] == metric, "is_cost"].iloc[0]
+    ax.set(xlabel=plain(setting), ylabel=plain(f"{metric} loss" if is_cost else metric))
     ax.legend(frameon=False)
     return ax
 
