@@ -121,7 +121,7 @@ def speed(measured: Measured) -> str:
 @_table
 def scale(measured: Measured, kind: str) -> str:
     """One kind of run of ``benchmarks.scale``."""
-    rows = measured.scale(kind).dropna(axis=1, how="all")
+    rows = measured.scale(kind).dropna(axis=1, how="all").sort_index()
     shown = {
         "rows": ("rows", 0),
         "fit_seconds": ("fit, s", 0),

@@ -62,9 +62,9 @@ class CostEmbedding(CostSensitive, Embedding):
         if self.weigher_ is not None:
             cost = self.model_.config.cost
             sets, risks = rows.apply(open_decoding.best_sets, self.weigher_, z, cost, k=k)
-            return explanation.best_sets(sets, risks, names, "expected_cost")
+            return explanation.best_sets(sets, risks, names, "expected_cost", X)
         sets, distances = rows.apply(_nearest_sets, self._padded_candidates(), z, k=k)
-        return explanation.best_sets(sets, distances, names, "distance")
+        return explanation.best_sets(sets, distances, names, "distance", X)
 
     @abc.abstractmethod
     def _embed(self, sets: np.ndarray, role: str) -> np.ndarray:

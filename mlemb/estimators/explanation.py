@@ -15,11 +15,14 @@ def label_names(model: Any, given: Sequence[str] | None) -> list[str]:
     return check_names(given, getattr(model, "label_names_", None), model.n_labels_, "label_names")
 
 
-def best_sets(sets: np.ndarray, values: np.ndarray, names: list[str], column: str) -> pd.DataFrame:
-    """A line for each of the sets ``(n, k, L)`` whose value is finite."""
+def best_sets(
+    sets: np.ndarray, values: np.ndarray, names: list[str], column: str, X: Any
+) -> pd.DataFrame:
+    """A line for each of the sets ``(n, k, L)`` whose value is finite. A table keeps its index."""
     rows, places = np.nonzero(np.isfinite(values))
     named = [tuple(names[label] for label in np.flatnonzero(one)) for one in sets[rows, places]]
-    index = pd.MultiIndex.from_arrays([rows, places + 1], names=["row", "rank"])
+    ids = X.index.to_flat_index()[rows] if isinstance(X, pd.DataFrame) else rows
+    index = pd.MultiIndex.from_arrays([ids, places + 1], names=["row", "rank"])
     return pd.DataFrame({"labels": named, column: values[rows, places].astype(float)}, index)
 
 

@@ -92,8 +92,8 @@ class MinCostClassifier(CostSensitive):
     def explain(
         self,
         X: Any,
-        cost: CostLike | None = None,
         *,
+        cost: CostLike | None = None,
         k: int = 3,
         label_names: Sequence[str] | None = None,
     ) -> pd.DataFrame:
@@ -112,7 +112,7 @@ class MinCostClassifier(CostSensitive):
         """
         found = self._decide(self._features(X), cost, mincost.best_sets, k=check_count(k, "k"))
         names = explanation.label_names(self, label_names)
-        return explanation.best_sets(*found, names, "expected_cost")
+        return explanation.best_sets(*found, names, "expected_cost", X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each label's calibrated probability, shape ``(n, L)``, strictly between 0 and 1."""

@@ -215,9 +215,10 @@ def check_count(value: Any, name: str) -> int:
 def check_names(given: Any, own: Any, count: int, name: str) -> list[str]:
     """Return so many names: those given, or else the data's own, or else numbers."""
     names = next(names for names in (given, own, range(count)) if names is not None)
-    if isinstance(names, str) or len(names) != count:
-        found = "one string" if isinstance(names, str) else len(names)
-        raise ValueError(f"{name} must hold {count} names, but it holds {found}.")
+    if isinstance(names, str | Mapping | set):
+        raise ValueError(f"{name} must be a list of names, but it is a {type(names).__name__}.")
+    if len(names) != count:
+        raise ValueError(f"{name} must hold {count} names, but it holds {len(names)}.")
     return list(map(str, names))
 
 

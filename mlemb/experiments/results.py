@@ -73,7 +73,7 @@ class Results:
 
     def ranks(self, metric: str) -> Ranking:
         """Compare the methods by one measure, over the data sets on which all of them finished."""
-        cells = self.summary(metric)
+        cells = self.summary(str(metric))
         cells = cells.assign(mean=cells["mean"].where(cells["failed"] == 0))
         means = cells.pivot(index="dataset", columns="method", values="mean")
         is_cost = self.runs.loc[self.runs["metric"] == metric, "is_cost"].iloc[0]

@@ -42,7 +42,16 @@ _T = TypeVar("_T")
 
 @dataclass_transform(frozen_default=True)
 def _pytree(cls: type[_T]) -> type[_T]:
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    names = [field.name for field in dataclasses.fields(made)]
+    # register_dataclass would give all costs with as many fields equal structures, and jit could
+    # then run one's program for another. With the class as auxiliary data, they differ.
+    jax.tree_util.register_pytree_node(
+        made,
+        lambda cost: ([getattr(cost, name) for name in names], cls),
+        lambda _, values: made(*values),
+    )
+    return made
 
 
 class Cost(abc.ABC):

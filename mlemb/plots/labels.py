@@ -11,17 +11,17 @@ from mlemb.plots._axes import Axes, axes, short
 
 
 def label_frequency(
-    y: Any, *, label_names: Sequence[str] | None = None, top: int = 30, ax: Axes | None = None
+    y: Any, *, label_names: Sequence[str] | None = None, k: int = 30, ax: Axes | None = None
 ) -> Axes:
     """Bars of the share of rows that have each label, among those where it is known.
 
     Args:
         y: Labels, shape ``(n, L)``.
         label_names: One name a label. By default a DataFrame's columns, or numbers.
-        top: Show at most this many labels, the most frequent.
+        k: Show at most this many labels, the most frequent.
         ax: Where to draw.
     """
-    labels, names, title = _most_frequent(y, label_names, top)
+    labels, names, title = _most_frequent(y, label_names, k)
     ax = axes(ax, (5.5, 1.2 + 0.2 * len(names)))
     ax.barh(range(len(names)), _shares(labels), tick_label=names)
     ax.set(xlabel="Share of rows", title=title, ylim=(len(names) - 0.4, -0.6))
@@ -29,10 +29,10 @@ def label_frequency(
 
 
 def label_cooccurrence(
-    y: Any, *, label_names: Sequence[str] | None = None, top: int = 30, ax: Axes | None = None
+    y: Any, *, label_names: Sequence[str] | None = None, k: int = 30, ax: Axes | None = None
 ) -> Axes:
     """A heat map of how often the rows with one label have another; see ``label_frequency``."""
-    labels, names, title = _most_frequent(y, label_names, top)
+    labels, names, title = _most_frequent(y, label_names, k)
     present = sp.csr_array(labels == 1, dtype=float)
     both, known = (present.T @ present).toarray(), present.T @ ~np.isnan(labels)
     shown = (known > 0) & ~np.eye(len(names), dtype=bool)
@@ -52,9 +52,9 @@ def _shares(labels: np.ndarray) -> np.ndarray:
     return (labels == 1).sum(0) / np.maximum((~np.isnan(labels)).sum(0), 1)
 
 
-def _most_frequent(y: Any, label_names: Any, top: int) -> tuple[np.ndarray, list[str], str]:
+def _most_frequent(y: Any, label_names: Any, k: int) -> tuple[np.ndarray, list[str], str]:
     labels = check_labels(y)
     names = check_names(label_names, getattr(y, "columns", None), labels.shape[1], "label_names")
-    kept = np.argsort(-_shares(labels), kind="stable")[: check_count(top, "top")]
-    title = f"The {top} most frequent of {len(names)} labels" if len(names) > top else ""
+    kept = np.argsort(-_shares(labels), kind="stable")[: check_count(k, "k")]
+    title = f"The {k} most frequent of {len(names)} labels" if len(names) > k else ""
     return labels[:, kept], [short(names[label]) for label in kept], title

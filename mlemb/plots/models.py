@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mlemb.estimators.validation import check_label_sets, check_labels, check_names
 from mlemb.functional import costs
+from mlemb.methods import clems
 from mlemb.methods._shared import distinct_sets
 from mlemb.plots._axes import Axes, axes, short
 
@@ -46,7 +47,8 @@ def label_embedding(
 
     Args:
         model: A fitted estimator that has ``embed_labels``.
-        y: The label sets to show, such as the training labels. Partly known ones are left out.
+        y: The label sets to show, such as the training labels. Partly known ones are left out, and
+            for CLEMS those that it was not fitted on.
         label_names: One name a label. By default those that the model was fitted with, or numbers.
         ax: Where to draw.
     """
@@ -77,7 +79,7 @@ def distance_against_cost(model: Any, y: Any, *, ax: Axes | None = None) -> Axes
 
     Args:
         model: A fitted ``FaCLE`` or ``CLEMS``.
-        y: Labels, whose 64 most frequent sets are paired. CLEMS knows only its training sets.
+        y: Labels, whose 64 most frequent sets are paired. See ``label_embedding``.
         ax: Where to draw.
     """
     model = _fitted(model, "candidates_", "does not embed a cost")
@@ -118,5 +120,10 @@ def _frequent_sets(model: Any, y: Any, most: int) -> tuple[np.ndarray, np.ndarra
     whole = labels[~np.isnan(labels).any(1)]
     sets, which = distinct_sets(check_label_sets(whole, name="y", n_labels=model.n_labels_))
     counts = np.bincount(which)
-    kept = np.argsort(-counts, kind="stable")[:most]
+    if isinstance(model.model_, clems.Model):
+        seen = {row.tobytes() for row in np.asarray(model.model_.sets)}
+        counts *= [row.tobytes() in seen for row in sets]
+        if not counts.any():
+            raise ValueError("CLEMS has points only for its training sets, and y has none of them.")
+    kept = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))]
     return sets[kept], counts[kept]

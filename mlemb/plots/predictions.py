@@ -11,19 +11,19 @@ from mlemb.plots._axes import Axes, axes, plain
 
 
 def precision_at_k(
-    y_true: Any, scores: Any, *, max_k: int = 5, name: str | None = None, ax: Axes | None = None
+    y_true: Any, scores: Any, *, k: int = 5, name: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """The share of true labels among each row's ``k`` best scored.
 
     Args:
         y_true: True labels, shape ``(n, L)``.
         scores: Probabilities or other scores of that shape.
-        max_k: The greatest ``k``.
+        k: The curve runs from 1 to this.
         name: The curve's name in the legend.
         ax: Where to draw.
     """
     y_true, scores = _checked(y_true, scores)
-    ks = range(1, min(check_count(max_k, "max_k"), y_true.shape[1]) + 1)
+    ks = range(1, min(check_count(k, "k"), y_true.shape[1]) + 1)
     ax = _curve(ax, ks, [float(metrics.precision_at_k(y_true, scores, k=k)) for k in ks], name)
     ax.locator_params("x", integer=True)
     ax.set(xlabel="k", ylabel="Precision at k")
@@ -57,7 +57,11 @@ def calibration(
 
 
 def _checked(y_true: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
-    y_true, scores = check_labels(y_true, name="y_true"), np.asarray(scores, float)
+    names = [list(table.columns) for table in (y_true, scores) if hasattr(table, "columns")]
+    if len(names) == 2 and names[0] != names[1] and set(names[0]) & set(names[1]):
+        raise ValueError("y_true and the scores must have the same columns, in the same order.")
+    scores = np.asarray(scores.toarray() if hasattr(scores, "toarray") else scores, float)
+    y_true = check_labels(y_true, name="y_true")
     if scores.shape != y_true.shape:
         raise ValueError(f"y_true has shape {y_true.shape}, but the scores have {scores.shape}.")
     return y_true, scores

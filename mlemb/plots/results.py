@@ -55,6 +55,8 @@ def critical_difference(ranking: Ranking, *, level: float = 0.05, ax: Axes | Non
         level: Two methods differ if their Holm-corrected p-value is below this.
         ax: Where to draw.
     """
+    if isinstance(ranking, Results):
+        raise TypeError("Pass the ranks by one measure, such as results.ranks('f1').")
     ranks, n = ranking.average_ranks, len(ranking.average_ranks)
     groups, half = _alike(ranking, level), (n + 1) // 2
     ax = axes(ax, (7, 1.2 + 0.15 * len(groups) + 0.3 * half))

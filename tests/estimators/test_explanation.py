@@ -44,6 +44,7 @@ def test_the_prediction_comes_first_and_other_sets_follow(
         nearest = np.sort(cdist(model.embed_features(X), model.embedding_))
         np.testing.assert_allclose(values, nearest[:, :3], atol=1e-4)
         assert len(model.explain(X[:1], k=100, label_names=[*"abc"])) == len(model.candidates_)
+        assert list(model.explain(pd.DataFrame(X[:2], [7, 3]), k=1).index) == [(7, 1), (3, 1)]
         with pytest.raises(ValueError, match="label_names must hold 3 names, but it holds 2"):
             model.explain(X, label_names=["a", "b"])
         with pytest.raises(ValueError, match="k must be a whole number"):

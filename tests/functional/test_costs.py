@@ -83,3 +83,9 @@ def test_a_bad_cost_is_named(cost, message):
 def test_a_function_cannot_be_written_down():
     with pytest.raises(ValueError, match="function"):
         costs.get(jnp.dot).to_dict()
+
+
+def test_no_two_kinds_of_cost_share_a_structure_and_so_a_compiled_program():
+    kinds = [costs.hamming, costs.jaccard, costs.rank, costs.subset, costs.f1, costs.Prices(1, 2)]
+    structures = [jax.tree.structure(cost) for cost in [*kinds, costs.get(lambda a, b: a @ b)]]
+    assert [structures.count(structure) for structure in structures] == [1] * 7

@@ -63,7 +63,10 @@ def generate():
 
 def features(form, rows):
     if form == "bag":
-        return sp.csr_array(np.eye(300)[np.array(rows)].sum(1))
+        # With equal values many rows would be equally near, and rounding would choose among them.
+        words = np.array(rows)
+        values = 1 + words[:, -1:] * np.sqrt([[2, 3, 5, 7]]) % 1
+        return sp.csr_array((values[..., None] * np.eye(300)[words]).sum(1))
     return np.array(rows) if form == "array" else pd.DataFrame(rows)
 
 

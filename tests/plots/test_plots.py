@@ -37,7 +37,7 @@ def texts(artists):
 def test_label_frequency_counts_known_labels_only():
     y = pd.DataFrame([[1, 1, 0], [0, np.nan, 0], [1, np.nan, 1], [0, 1, 0]], columns=[*"abc"])
     _, given = plt.subplots()
-    assert plots.label_frequency(y, top=2, ax=given) is given
+    assert plots.label_frequency(y, k=2, ax=given) is given
     assert [bar.get_width() for bar in given.patches] == [1, 0.5]
     assert texts(given.get_yticklabels()) == ["b", "a"]
     assert given.get_title() == "The 2 most frequent of 3 labels"
@@ -78,6 +78,19 @@ def test_precision_curves_share_axes():
     assert texts(ax.get_legend().texts) == [" _first", "second"]
     with pytest.raises(ValueError, match=r"scores have \(1, 2\)"):
         plots.precision_at_k([[1, 0, 1]], [[1, 0]])
+
+
+def test_scores_in_another_order_of_columns_are_refused():
+    y = pd.DataFrame(Y, columns=[*"abc"])
+    with pytest.raises(ValueError, match="same order"):
+        plots.precision_at_k(y, y[[*"cba"]])
+
+
+def test_clems_shows_only_the_sets_that_it_has_points_for():
+    seen = Y[:, 0] == 0
+    model = mlemb.CLEMS(n_components=8, n_starts=1, random_state=0).fit(X[seen], Y[seen])
+    dots = plots.label_embedding(model, Y).collections[0].get_offsets()
+    assert len(dots) == len(np.unique(Y[seen], axis=0))
 
 
 def test_calibration_leaves_out_unknown_labels():
