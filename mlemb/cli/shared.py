@@ -83,7 +83,7 @@ def cache_compilations() -> None:
 
     from mlemb.data.catalogue import cache_folder
 
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     folder = cache_folder() / "compiled"
     try:

@@ -48,7 +48,7 @@ def _pytree(cls: type[_T]) -> type[_T]:
     # then run one's program for another. With the class as auxiliary data, they differ.
     jax.tree_util.register_pytree_node(
         made,
-        lambda cost: ([getattr(cost, name) for name in names], cls),
+        lambda cost: ([getattr(cost, name) for name in names], made),
         lambda _, values: made(*values),
     )
     return made
