@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -112,3 +113,10 @@ def free_address():
     """A loopback address for the coordinator of ``jax.distributed``."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """The folder of a one-layer BERT with random weights, which spells out unknown words."""
+    write = runpy.run_path(str(Path(__file__).parent / "tests" / "pretrained" / "tiny.py"))["write"]
+    return write(tmp_path_factory.mktemp("tiny-bert"))

@@ -28,6 +28,7 @@ from .features.table_encoder import TableEncoder as TableEncoder
 from .persistence import ModelFileError as ModelFileError
 from .persistence import load as load
 from .persistence import save as save
+from .pretrained.text_model import TextModel as TextModel
 from .rules import Rules as Rules
 
 __version__: str

@@ -8,6 +8,7 @@ _PACKAGES = {
     "parquet": "pyarrow",
     "plots": "matplotlib",
     "skops": "skops",
+    "text": "huggingface_hub safetensors tokenizers",
 }
 
 

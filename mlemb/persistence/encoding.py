@@ -132,7 +132,7 @@ class Encoder:
         tag = self._tags[type(value)]
         if tag in schema.RECORDS:
             fields = {key: getattr(value, name) for key, name in schema.field_names(tag).items()}
-            if tag == "encoder":
+            if tag == "encoder" and type(value.module) not in self._tags:
                 fields["module"] = self.functions.setdefault("encoder", _Module(value.name))
             for key, part in fields.items() if tag.startswith("own.") else ():
                 is_odd_dict = isinstance(part, Mapping) and type(part) is not dict

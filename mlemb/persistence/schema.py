@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import optax
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
@@ -25,6 +26,7 @@ from mlemb import (
     MLkNN,
     Rules,
     TableEncoder,
+    TextModel,
     Triage,
     networks,
     training,
@@ -50,6 +52,9 @@ from mlemb.methods import (
     tsle,
 )
 from mlemb.methods.mincost import combining, decision, joint, kernel, members, recall, stacking
+from mlemb.networks.transformer import Transformer
+from mlemb.pretrained.fine_tuning import FineTuned
+from mlemb.pretrained.tokenizer import Tokenizer
 
 ESTIMATORS: dict[str, type] = {
     "br": BinaryRelevance,
@@ -98,6 +103,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "delta bits unit encoder rival_weight input_dropout penalty stretch",
     ),
     "facle.model": (facle.Model, "config params report center gain"),
+    "fine_tuned": (FineTuned, "module tokenizer params head report"),
     "fit": (fit.Fit, "features members decoder model"),
     "forest.regressor": (regressors.ForestRegressor, "trees values"),
     "forest.trees": (trees.Trees, "roots feature threshold children leaf"),
@@ -149,11 +155,18 @@ RECORDS: dict[str, tuple[type, str]] = {
     "table.skipped": (table_columns.Skipped, "name kind note"),
     "table.text": (table_columns.Text, "name words idf"),
     "table.vector": (table_columns.Vector, "name medians marks_missing"),
+    "text_model": (TextModel, "name revision checksum"),
+    "tokenizer": (Tokenizer, "definition pad_id max_tokens"),
     "training.data": (training.TrainingData, "features labels known weights extras"),
     "training.report": (training.Report, "history best_step diverged"),
     "training.settings": (
         training.Settings,
         "learning_rate final_rate patience n_steps batch_size optimizer data_parallel",
+    ),
+    "transformer": (
+        Transformer,
+        "n_tokens n_positions n_layers n_heads width inner_width pad_id epsilon dropout "
+        "attention_dropout pooling normalize dtype",
     ),
     "tsle.config": (
         tsle.Config,
@@ -189,4 +202,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 def field_names(tag: str) -> dict[str, str]:
     """From each key of a record to the field that it holds."""
     cls, keys = RECORDS[tag]
-    return dict(zip(keys.split(), (field.name for field in dataclasses.fields(cls)), strict=True))
+    # Linen adds two fields to a module, for its place within another.
+    added = ("parent", "name") if issubclass(cls, nn.Module) else ()
+    fields = [field.name for field in dataclasses.fields(cls) if field.name not in added]
+    return dict(zip(keys.split(), fields, strict=True))

@@ -12,7 +12,7 @@ from jax import Array
 
 Optimizer: TypeAlias = Callable[..., optax.GradientTransformation] | optax.GradientTransformation
 
-_ROUNDS = 50
+ROUNDS = 50
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -53,7 +53,7 @@ class Settings(struct.PyTreeNode):
     @property
     def round_length(self) -> int:
         """Steps between two checks."""
-        return -(-self.n_steps // _ROUNDS)
+        return -(-self.n_steps // ROUNDS)
 
     @property
     def n_rounds(self) -> int:

@@ -1,0 +1,1 @@
+"""Pretrained text models: reading them, embedding texts, and fine-tuning."""
