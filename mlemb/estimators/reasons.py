@@ -15,8 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mlemb.data.conversions import as_frame
 from mlemb.data.errors import show_some
+from mlemb.estimators.any_model import label_scores, last_step
 from mlemb.estimators.base import MultiLabelClassifier
-from mlemb.estimators.triage import Triage, label_scores, last_step
+from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count, check_labels
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.members.rows import Inputs

@@ -10,16 +10,15 @@ from typing import Any, Self
 import jax
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mlemb._settings import COUNT, MODEL, Rule, check_settings, either
 from mlemb.data.conversions import as_frame, from_tags
 from mlemb.estimators import validation
+from mlemb.estimators.any_model import has_scores, label_scores, last_step, row_count, seeded, take
 from mlemb.functional.decoding.allowed import survivors
 from mlemb.members import rows
 from mlemb.methods import risk_control
@@ -126,7 +125,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         n, self.n_labels_ = labels.shape
         if hasattr(y, "columns"):
             self.label_names_ = np.array([str(name) for name in y.columns], object)
-        if (n_rows := _count(X)) != n:
+        if (n_rows := row_count(X)) != n:
             raise ValueError(f"X has {n_rows} rows, but y has {n}.")
         random = check_random_state(self.random_state)
         order = random.permutation(n)
@@ -139,13 +138,15 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
                 raise ValueError(
                     f"{n} rows are too few to hold out {self.calibration_fraction:.0%}."
                 )
-            training, model = np.sort(training), clone(self.estimator)
-            unseeded = [k for k, v in model.get_params().items() if v is None and _is_seed(k)]
-            model.set_params(**dict.fromkeys(unseeded, int(random.randint(2**31 - 1))))
-            self.estimator_ = model.fit(_take(X, training), _take(y, training))
+            training = np.sort(training)
+            model = seeded(clone(self.estimator), random.randint(2**31 - 1))
+            self.estimator_ = model.fit(take(X, training), take(y, training))
             largest = np.sum(labels[training] == 1, 1).max(initial=1)
+        if not has_scores(self.estimator_):
+            kind = type(last_step(self.estimator_)).__name__
+            raise ValueError(f"{kind} has no predict_proba or decision_function.")
         self.row_limit_ = int(self.row_limit or largest)
-        self.calibration_scores_ = self._checked(label_scores(self.estimator_, _take(X, held_out)))
+        self.calibration_scores_ = self._checked(label_scores(self.estimator_, take(X, held_out)))
         self.calibration_labels_ = labels[held_out].astype(np.float16)
         findings = self._findings()
         self.accept_from_, self.reject_below_ = _thresholds(findings)
@@ -205,24 +206,6 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         )
 
 
-def last_step(model: Any) -> Any:
-    """The classifier at the end of a pipeline."""
-    return last_step(model.steps[-1][1]) if type(model) is Pipeline and model.steps else model
-
-
-def label_scores(model: Any, X: Any) -> np.ndarray:
-    """Any classifier's probabilities, or else its scores, shape ``(n, L)``."""
-    method = getattr(model, "predict_proba", None) or getattr(model, "decision_function", None)
-    if method is None:
-        raise ValueError(f"{type(model).__name__} has no predict_proba or decision_function.")
-    scores = method(X)
-    if isinstance(scores, list):
-        # One array a label, with a column for each class that its training rows had.
-        pairs = zip(scores, model.classes_, strict=True)
-        return np.column_stack([part[:, np.equal(classes, 1)].sum(1) for part, classes in pairs])
-    return scores.toarray() if sp.issparse(scores) else np.asarray(scores)
-
-
 def _thresholds(findings: dict[str, risk_control.Finding]) -> tuple[float, float]:
     found = {name: each.threshold for name, each in findings.items() if each.threshold is not None}
     accept_from = found.get("precision", np.inf)
@@ -231,19 +214,3 @@ def _thresholds(findings: dict[str, risk_control.Finding]) -> tuple[float, float
 
 def _survivors(_: None, scores: jax.Array, graph: Graph) -> jax.Array:
     return jax.vmap(lambda row: survivors(row, graph))(scores)
-
-
-def _is_seed(name: str) -> bool:
-    return name.rpartition("__")[2] == "random_state"
-
-
-def _count(X: Any) -> int:
-    if isinstance(X, dict):
-        return _count(next(iter(X.values())))
-    return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def _take(X: Any, which: np.ndarray) -> Any:
-    if isinstance(X, dict):
-        return {name: _take(part, which) for name, part in X.items()}
-    return _safe_indexing(X.tocsr() if sp.issparse(X) else X, which)

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from mlemb._settings import check_settings
 from mlemb.data.errors import suggest
 from mlemb.estimators import registry
+from mlemb.estimators.any_model import named_like
 from mlemb.estimators.base import MultiLabelClassifier
 
 
@@ -42,11 +43,6 @@ def unfitted_copy(estimator: Any) -> Any:
     parameters = estimator.get_params().items()
     functions = {k: v for k, v in parameters if callable(v) and not hasattr(v, "get_params")}
     return clone(estimator).set_params(**functions)
-
-
-def named_like(estimator: Any, name: str) -> dict[str, Any]:
-    """The parameters of this name, those of nested estimators too."""
-    return {k: v for k, v in estimator.get_params().items() if k.rpartition("__")[2] == name}
 
 
 def _with_settings(estimator: Any, settings: dict[str, Any]) -> Any:

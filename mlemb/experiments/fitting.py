@@ -12,11 +12,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from mlemb.data.errors import one_line
+from mlemb.estimators.any_model import take
 from mlemb.estimators.base import DivergenceError, MultiLabelClassifier, Plan
 from mlemb.estimators.fit import Job
 from mlemb.experiments import batching
 from mlemb.experiments.planning import Run
-from mlemb.experiments.protocols import take
 from mlemb.experiments.scoring import Part, score
 from mlemb.experiments.timing import Stopwatch
 from mlemb.members.rows import for_sklearn

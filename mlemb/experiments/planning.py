@@ -13,8 +13,9 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from mlemb.data import Dataset
+from mlemb.estimators.any_model import named_like, seeded
 from mlemb.experiments import protocols
-from mlemb.experiments.building import build, named_like, unfitted_copy
+from mlemb.experiments.building import build, unfitted_copy
 from mlemb.experiments.description import Experiment, Method, require_distinct
 from mlemb.experiments.identity import describe, digest
 from mlemb.experiments.measures import Measure, measures_of
@@ -66,10 +67,8 @@ class Run:
 
     def new_estimator(self) -> Any:
         """An unfitted estimator, with whatever in it is unseeded seeded by the seed and split."""
-        estimator = unfitted_copy(self.variant.estimator)
-        state = int(np.random.default_rng([self.seed, self.number]).integers(2**31 - 1))
-        unseeded = [k for k, v in named_like(estimator, "random_state").items() if v is None]
-        return estimator.set_params(**dict.fromkeys(unseeded, state))
+        state = np.random.default_rng([self.seed, self.number]).integers(2**31 - 1)
+        return seeded(unfitted_copy(self.variant.estimator), int(state))
 
     def new_encoder(self) -> TableEncoder | None:
         """What makes features of a table or fills in NaN. A pipeline sees to that itself."""

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from mlemb.data import DataError, Dataset, IterativeStratifiedKFold, load
 from mlemb.data.errors import suggest
+from mlemb.estimators.any_model import take  # noqa: F401 - the benchmarks import it from here.
 from mlemb.experiments.description import Data
 
 
@@ -89,8 +90,3 @@ def hide(Y: np.ndarray, share: float, hide_as: str, number: int) -> np.ndarray:
         return Y
     hidden = np.random.default_rng([number, 2]).random(Y.shape) < share
     return np.where(hidden, np.nan if hide_as == "unknown" else 0, Y)
-
-
-def take(X: Any, rows: np.ndarray) -> Any:
-    """Select rows of an array, a sparse matrix or a DataFrame."""
-    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]

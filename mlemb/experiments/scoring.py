@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
+from mlemb.estimators.any_model import label_scores
 from mlemb.experiments.measures import Measure
 from mlemb.experiments.planning import decides_for_any_cost
 from mlemb.functional import costs, metrics
@@ -46,18 +47,6 @@ def choose_rule(truth: np.ndarray, scores: np.ndarray, cost: costs.Cost) -> Rule
 def _costs_of(rules: Rule, truth: jax.Array, scores: jax.Array, cost: costs.Cost) -> jax.Array:
     truth = jnp.asarray(truth, float)
     return jax.lax.map(lambda rule: metrics.mean_cost(truth, rule(scores), cost=cost), rules)
-
-
-def label_scores(estimator: Any, X: Any) -> np.ndarray:
-    """One score a label, from the best that the estimator offers."""
-    if hasattr(estimator, "predict_proba"):
-        scores = estimator.predict_proba(X)
-        if isinstance(scores, list):
-            # One matrix a label, with a column for each class that it had in training.
-            pairs = zip(scores, estimator.classes_, strict=True)
-            scores = np.column_stack([p[:, np.asarray(c) == 1].sum(1) for p, c in pairs])
-        return scores
-    return getattr(estimator, "decision_function", estimator.predict)(X)
 
 
 @dataclass

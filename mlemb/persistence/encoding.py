@@ -17,10 +17,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from mlemb import networks
+from mlemb.estimators.any_model import last_step
 from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.neural import Neural
-from mlemb.estimators.triage import last_step
 from mlemb.functional import costs
 from mlemb.functional._tracing import as_given
 from mlemb.persistence import schema

@@ -8,8 +8,9 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from mlemb.estimators.any_model import last_step
 from mlemb.estimators.base import MultiLabelClassifier
-from mlemb.estimators.triage import Triage, last_step
+from mlemb.estimators.triage import Triage
 from mlemb.networks.encoder import has_own_variables
 from mlemb.persistence import archive, own, schema
 from mlemb.persistence.archive import ModelFileError

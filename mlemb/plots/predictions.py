@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.calibration import calibration_curve
 
-from mlemb.estimators.triage import Triage, last_step
+from mlemb.estimators.any_model import last_step
+from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count, check_labels
 from mlemb.functional import metrics
 from mlemb.plots._axes import Axes, axes, plain
