@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mlemb._settings import COUNT, MODEL, Rule, check_settings, either
 from mlemb.data.conversions import as_frame, from_tags
+from mlemb.data.errors import show_some
 from mlemb.estimators import validation
 from mlemb.estimators.any_model import has_scores, label_scores, last_step, row_count, seeded, take
 from mlemb.functional.decoding.allowed import survivors
@@ -62,6 +63,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     Attributes:
         estimator_: The fitted classifier.
         accept_from_: Labels with at least this score are accepted.
+        max_accepted_: If not None, only this many of a row's labels are, the best scored, and the
+            others are referred. Fewer rows can prove such a promise.
         reject_below_: Labels with a lower score than this are rejected.
         row_limit_: The limit that was used.
     """
@@ -87,7 +90,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("Triage needs a precision, a recall or both.")
         fresh = copy.copy(self)
         fresh.__dict__.pop("label_names_", None)
-        fresh._fit(as_frame(X), from_tags(y))
+        fresh._fit(as_frame(X), from_tags(y, self._frozen_names))
         self.__dict__ = fresh.__dict__
         return self
 
@@ -99,7 +102,9 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     def decide(self, scores: Any) -> np.ndarray:
         """What ``predict`` gives, from the classifier's scores ``(n, L)``."""
         check_is_fitted(self)
-        return self._decide(self._checked(scores), self.accept_from_, self.reject_below_)
+        _check_names("The scores", getattr(scores, "columns", None), vars(self).get("label_names_"))
+        limits = self.accept_from_, self.reject_below_, self.max_accepted_
+        return self._decide(self._checked(scores), *limits)
 
     def referrals(self, targets: Iterable[float], *, vary: str = "precision") -> pd.DataFrame:
         """The shares of calibration cells ``accepted``, ``rejected`` and ``referred``, by target.
@@ -123,15 +128,16 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     def _fit(self, X: Any, y: Any) -> None:
         labels = validation.check_labels(y)
         n, self.n_labels_ = labels.shape
-        if hasattr(y, "columns"):
-            self.label_names_ = np.array([str(name) for name in y.columns], object)
+        _check_names("y", getattr(y, "columns", None), self._frozen_names)
+        names = getattr(y, "columns", None) if self._frozen_names is None else self._frozen_names
+        if names is not None:
+            self.label_names_ = np.array([str(name) for name in names], object)
         if (n_rows := row_count(X)) != n:
             raise ValueError(f"X has {n_rows} rows, but y has {n}.")
         random = check_random_state(self.random_state)
         order = random.permutation(n)
         if isinstance(self.estimator, FrozenEstimator):
             self.estimator_, held_out, largest = self.estimator.estimator, order, self.n_labels_
-            self._check_names()
         else:
             held_out, training = np.split(order, [round(self.calibration_fraction * n)])
             if not len(held_out) or not len(training):
@@ -149,7 +155,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         self.calibration_scores_ = self._checked(label_scores(self.estimator_, take(X, held_out)))
         self.calibration_labels_ = labels[held_out].astype(np.float16)
         findings = self._findings()
-        self.accept_from_, self.reject_below_ = _thresholds(findings)
+        self.accept_from_, self.reject_below_, self.max_accepted_ = _thresholds(findings)
         for name, finding in findings.items():
             if finding.threshold is None:
                 warnings.warn(self._failure(name, finding.rows_needed), stacklevel=3)
@@ -164,9 +170,12 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
             for name, target in targets.items()
         }
 
-    def _decide(self, scores: np.ndarray, accept_from: float, reject_below: float) -> np.ndarray:
+    def _decide(
+        self, scores: np.ndarray, accept_from: float, reject_below: float, most: int | None
+    ) -> np.ndarray:
         others = np.where(scores < reject_below, 0, np.nan)
-        return np.where(self._acceptable(scores) >= accept_from, 1, others)
+        candidates = risk_control.best_few(self._acceptable(scores), most)
+        return np.where(candidates >= accept_from, 1, others)
 
     def _acceptable(self, scores: np.ndarray) -> np.ndarray:
         """Of labels that the classifier's rules keep apart, only the best may be accepted."""
@@ -185,10 +194,12 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
             )
         return scores
 
-    def _check_names(self) -> None:
-        own, theirs = (getattr(m, "label_names_", None) for m in (self, last_step(self.estimator_)))
-        if own is not None and theirs is not None and list(own) != list(theirs):
-            raise ValueError("y must have the classifier's labels, in the same order.")
+    @property
+    def _frozen_names(self) -> Any:
+        """The labels of a classifier that is already fitted, if it knows their names."""
+        if not isinstance(self.estimator, FrozenEstimator):
+            return None
+        return getattr(last_step(self.estimator.estimator), "label_names_", None)
 
     def _failure(self, name: str, needed: float) -> str:
         n, promise = len(self.calibration_labels_), f"a {name} of {getattr(self, name):g}"
@@ -201,15 +212,26 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         estimate = "" if np.isnan(needed) else f"; it would take about {needed:,.0f}"
         return (
             f"{n:,} calibration rows are too few to promise {promise} with confidence "
-            f"{self.confidence:g}{estimate}. {outcome} Add rows, or lower the target, the "
-            "confidence or row_limit."
+            f"{self.confidence:g}{estimate}. {outcome} Add rows, or lower the target or the "
+            "confidence."
         )
 
 
-def _thresholds(findings: dict[str, risk_control.Finding]) -> tuple[float, float]:
+def _check_names(what: str, given: Any, known: Any) -> None:
+    if given is None or known is None or isinstance(given, pd.RangeIndex):
+        return
+    if list(map(str, given)) != list(known):
+        raise ValueError(
+            f"{what} must have the classifier's labels, in the same order: {show_some(known)}."
+        )
+
+
+def _thresholds(findings: dict[str, risk_control.Finding]) -> tuple[float, float, int | None]:
+    """From which score labels are accepted, below which rejected, and the most accepted a row."""
     found = {name: each.threshold for name, each in findings.items() if each.threshold is not None}
     accept_from = found.get("precision", np.inf)
-    return accept_from, min(found.get("recall", -np.inf), accept_from)
+    most = findings["precision"].most if "precision" in found else None
+    return accept_from, min(found.get("recall", -np.inf), accept_from), most
 
 
 def _survivors(_: None, scores: jax.Array, graph: Graph) -> jax.Array:

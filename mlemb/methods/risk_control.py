@@ -7,23 +7,45 @@ Ramdas, 2024). If the ratio is too low, the bettor's wealth reaches ``1 / risk``
 of at most ``risk``.
 
 No test can rule out a rare row of unlimited weight, so a row with more than ``limit`` cells counts
-as that many. All this runs on the host, in float64, on rows in random order.
+as that many. The worst row that could come bounds the stake, so with few rows a precision is easier
+to prove if only the few best cells of a row may be accepted. All this runs on the host, in float64,
+on rows in random order.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 _N_THRESHOLDS = 256
 _PILOT_SHARE = 0.2
 _LARGEST_STAKE = 0.9
+_NEARLY = 0.97
+_MOST_ACCEPTED = (64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 1)
 
 
 class Finding(NamedTuple):
-    """A proven threshold, or None and about how many rows a proof takes: infinity if none would."""
+    """What the tests showed.
+
+    Attributes:
+        threshold: A proven threshold, or None.
+        rows_needed: Without one, about how many rows a proof takes: infinity if none would.
+        most: The threshold is proven for this many best cells of a row, or if None for all.
+    """
 
     threshold: float | None
     rows_needed: float = np.inf
+    most: int | None = None
+
+
+def best_few(scores: np.ndarray, most: int | None) -> np.ndarray:
+    """The scores, with minus infinity for all but each row's ``most`` best.
+
+    A tie for the last place is left out as a whole, so that a child never stays without its parent.
+    """
+    if most is None or most >= scores.shape[1]:
+        return scores
+    return np.where(scores > np.partition(scores, -most - 1)[:, [-most - 1]], scores, -np.inf)
 
 
 def for_precision(
@@ -32,27 +54,35 @@ def for_precision(
     """The lowest threshold found at which the cells that reach it have the target precision.
 
     Precision need not rise with the threshold, so the thresholds are tested in a fixed order, up to
-    the first failure. The first rows only choose that order: down from the easiest one to prove.
-    They may err, so half of the risk starts at a higher one, and joins the rest if it gets there.
+    the first failure. The first rows are not tested. They choose how many cells of a row may be
+    accepted, and the order: down from the threshold that is easiest to prove. They may err, so half
+    of the risk starts at a higher one, and joins the rest if it gets there.
     """
-    scores = np.where(np.isnan(labels), -np.inf, scores)
     n_pilot = int(np.ceil(_PILOT_SHARE * len(labels)))
-    ranked = np.sort(scores[:n_pilot][np.isfinite(scores[:n_pilot])])[::-1]
-    # With more cells than this, the precision is hopelessly low.
-    n_cells = int(1.5 * np.sum(labels[:n_pilot] == 1) / target) + 1
-    if not len(grid := _spread(ranked[:n_cells])[::-1]):
+
+    def outlook(most: int | None) -> float:
+        pilot = labels[:n_pilot], best_few(scores[:n_pilot], most)
+        _, gains, counts = _precision_gains(*pilot, n_pilot, target, most or limit)
+        return _expected_cells(gains, counts, len(labels) - n_pilot, target, risk, most or limit)
+
+    outlooks = {most: outlook(most) for most in (None, *_MOST_ACCEPTED) if (most or 0) < limit}
+    # The outlooks are noisy, so a row is held to fewer cells only for more than a slight gain.
+    most = next(
+        most for most, cells in outlooks.items() if cells >= _NEARLY * max(outlooks.values())
+    )
+    scores, limit = best_few(scores, most), most or limit
+    grid, gains, counts = _precision_gains(labels, scores, n_pilot, target, limit)
+    if not len(grid):
         return Finding(None, np.nan)
-    hits = _reaching(np.where(labels == 1, scores, -np.inf), grid)
-    gains, counts = _capped(hits, _reaching(scores, grid), target, limit)
     # The variance is raised by that of a few cells, so that a lucky handful does not win.
     start = np.argmax(gains[:n_pilot].sum(0) / np.sqrt(counts[:n_pilot].sum(0) + 10))
     higher = np.searchsorted(cells := counts[:n_pilot].sum(0), cells[start] / 2)
     p_values = _p_values(gains[n_pilot:], counts[n_pilot:], target, risk, limit)
     n_above = _n_passed(p_values[higher:start], risk / 2)
     if n_below := _n_passed(p_values[start:], risk if higher + n_above == start else risk / 2):
-        return Finding(float(grid[start + n_below - 1]))
+        return Finding(float(grid[start + n_below - 1]), most=most)
     if n_above:
-        return Finding(float(grid[higher + n_above - 1]))
+        return Finding(float(grid[higher + n_above - 1]), most=most)
     return Finding(None, _rows_needed(gains, target, risk, limit) / (1 - _PILOT_SHARE))
 
 
@@ -74,6 +104,33 @@ def for_recall(
     return Finding(None, _rows_needed(gains, target, risk, limit))
 
 
+def _precision_gains(
+    labels: np.ndarray, scores: np.ndarray, n_pilot: int, target: float, limit: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Falling thresholds from the first rows, and each row's gain and count at each of them."""
+    scores = np.where(np.isnan(labels), -np.inf, scores)
+    ranked = np.sort(scores[:n_pilot][np.isfinite(scores[:n_pilot])])[::-1]
+    # With more cells than this, the precision is hopelessly low.
+    n_cells = int(1.5 * np.sum(labels[:n_pilot] == 1) / target) + 1
+    grid = _spread(ranked[:n_cells])[::-1]
+    hits = _reaching(np.where(labels == 1, scores, -np.inf), grid)
+    return grid, *_capped(hits, _reaching(scores, grid), target, limit)
+
+
+def _expected_cells(
+    gains: np.ndarray, counts: np.ndarray, n_tested: int, target: float, risk: float, limit: int
+) -> float:
+    """The most that a threshold is worth: its cells a row, times its chance to pass the test.
+
+    The log of the wealth grows by about ``stake * gain - stake**2 * variance / 2`` a row.
+    """
+    n, variances = max(n_tested, 1), _variances(counts, target).mean(0)
+    stakes = _stakes(variances, n, target, risk, limit)
+    needed = -np.log(risk) / (n * stakes) + stakes * variances / 2
+    chances = ndtr((gains.mean(0) - needed) / np.sqrt(variances * (1 / len(gains) + 1 / n)))
+    return float(np.max(counts.mean(0) * chances, initial=0))
+
+
 def _spread(ranked: np.ndarray) -> np.ndarray:
     """Evenly spaced ones of sorted scores, in rising order."""
     count = min(len(ranked), _N_THRESHOLDS)
@@ -84,7 +141,7 @@ def _reaching(scores: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """How many scores of each row reach each threshold, shape ``(n, T)``."""
     rising = np.sort(grid)
     counts = np.zeros((len(scores), len(grid) + 1))
-    rows, columns = np.nonzero(scores >= rising[0])
+    rows, columns = np.nonzero(scores >= rising.min(initial=np.inf))
     np.add.at(counts, (rows, np.searchsorted(rising, scores[rows, columns], "right")), 1)
     return counts[:, ::-1].cumsum(1)[:, ::-1][:, 1 + np.searchsorted(rising, grid)]
 
@@ -106,15 +163,23 @@ def _p_values(
 ) -> np.ndarray:
     """For each threshold, one over the greatest wealth from betting on the rows in turn.
 
-    The best stake follows the variance of a gain. That is estimated from the earlier rows' counts,
-    as if the target were just met and the cells of a row were mildly correlated.
+    A stake may depend on the earlier rows alone.
     """
-    spreads = target * (1 - target) * counts * (0.8 + 0.2 * counts)
-    seen = np.arange(1, len(gains) + 1)[:, None]
+    spreads, seen = _variances(counts, target), np.arange(1, len(gains) + 1)[:, None]
     variances = (spreads.cumsum(0) - spreads + target * (1 - target) * limit) / seen
-    stakes = np.sqrt(-2 * np.log(risk) / (max(len(gains), 1) * variances))
-    stakes = np.minimum(stakes, _LARGEST_STAKE / (target * limit))
+    stakes = _stakes(variances, max(len(gains), 1), target, risk, limit)
     return np.exp(-np.log1p(stakes * gains).cumsum(0).max(0, initial=0))
+
+
+def _variances(counts: np.ndarray, target: float) -> np.ndarray:
+    """Of each row's gain, if the target were just met and its cells were mildly correlated."""
+    return target * (1 - target) * counts * (0.8 + 0.2 * counts)
+
+
+def _stakes(variances: np.ndarray, n: int, target: float, risk: float, limit: int) -> np.ndarray:
+    """The best stakes for ``n`` rows, as far as the worst row would leave some wealth."""
+    best = np.sqrt(-2 * np.log(risk) / (n * variances))
+    return np.minimum(best, _LARGEST_STAKE / (target * limit))
 
 
 def _rows_needed(gains: np.ndarray, target: float, risk: float, limit: int) -> float:

@@ -41,7 +41,34 @@ def test_both_promises_hold_as_often_as_promised(copies):
         kept.append(y[found == 1].mean() >= 0.85 and np.mean(found[y == 1] != 0) >= 0.9)
         referred.append(np.isnan(found).mean())
     assert np.mean(kept) >= 0.9
-    assert np.mean(referred) < 0.05 * (1 + copies)
+    assert np.mean(referred) < 0.055 * (1 + copies)
+
+
+def test_with_few_rows_only_the_best_labels_of_a_row_are_accepted_and_the_promise_holds():
+    def many_labels(n, seed):
+        scores = np.random.default_rng(seed).normal(-8, 5, (n, 40))
+        return scores, np.random.default_rng([seed, 1]).random(scores.shape) < expit(scores)
+
+    (X, y), precisions = many_labels(5000, 1000), []
+    triage = Triage(FrozenEstimator(Given().fit(X, y)), precision=0.8, recall=None)
+    for seed in range(20):
+        accepted = triage.set_params(random_state=seed).fit(*many_labels(400, seed)).predict(X) == 1
+        assert 0 < accepted.sum(1).max() <= triage.max_accepted_ < 40
+        precisions.append(y[accepted].mean())
+    assert np.mean(np.array(precisions) >= 0.8) >= 0.9
+    # A parent may tie with its child, which must not be accepted alone.
+    assert np.isnan(triage.decide(np.full((1, 40), 99))).all()
+
+
+def test_an_encoder_s_several_inputs_are_split_by_rows():
+    class Summed(Given):
+        def decision_function(self, X):
+            return X[0] + np.array(X[1]["rest"])
+
+    X, y = draw(1000, 0)
+    parts = Triage(Summed(), precision=0.8, random_state=0).fit((X / 2, {"rest": list(X / 2)}), y)
+    whole = Triage(Given(), precision=0.8, random_state=0).fit(X, y)
+    np.testing.assert_array_equal(parts.calibration_scores_, whole.calibration_scores_)
 
 
 def test_too_few_rows_are_said_to_be_and_nothing_is_decided():
@@ -72,7 +99,7 @@ def test_any_classifier_with_scores_and_the_same_seed_gives_the_same_model(model
 
 def test_unknown_labels_count_for_nothing():
     X, y = draw(1000, 0)
-    triage = Triage(FrozenEstimator(Given().fit(X, y)), row_limit=4, random_state=0)
+    triage = Triage(FrozenEstimator(Given().fit(X, y)), row_limit=1, random_state=0)
     wider = clone(triage).fit(np.c_[X, X + 9], np.c_[y, y * np.nan])
     triage.fit(X, y)
     assert (wider.accept_from_, wider.reject_below_) == (triage.accept_from_, triage.reject_below_)
@@ -90,6 +117,11 @@ def test_it_saves_around_a_pipeline_and_around_a_frozen_model(tmp_path):
         assert loaded.referrals([0.7]).equals(triage.referrals([0.7]))
     with pytest.raises(ValueError, match="the classifier's labels"):
         loaded.fit(X, y.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="the classifier's labels"):
+        loaded.decide(y.iloc[:, ::-1])
+    tags = [[name for name in "xyz" if row[name]] for row in y.to_dict("records")]
+    by_tags = clone(loaded).set_params(precision=None).fit(X, tags).calibration_labels_
+    np.testing.assert_array_equal(by_tags.sum(0), [0, *y.sum()[1:]])
 
 
 def test_the_plot_shows_more_referred_for_a_higher_promise():
