@@ -20,7 +20,8 @@ class Rules:
 
     Attributes:
         implies: Pairs ``(child, parent)``: a row with the first label has the second too. They may
-            form a tree, or give a label several parents. A dict from child to parent will do.
+            form a tree, or give a label several parents. A dict from child to its parent, or to a
+            list of them, will do.
         excludes: Groups of labels, of each of which a row has at most one.
 
     Raises:
@@ -36,7 +37,7 @@ class Rules:
     excludes: Any = ()
 
     def __post_init__(self) -> None:
-        pairs = self.implies.items() if isinstance(self.implies, Mapping) else self.implies
+        pairs = _pairs(self.implies) if isinstance(self.implies, Mapping) else self.implies
         implies = _tuples(pairs, "implies", "pairs such as [('oven', 'kitchen')]", most=2)
         excludes = _tuples(self.excludes, "excludes", "groups such as [('low', 'high')]")
         object.__setattr__(self, "implies", implies)
@@ -48,12 +49,30 @@ class Rules:
         return _graph(self, n_labels, None if names is None else tuple(map(str, names)))
 
     def allows(self, y: Any, label_names: Sequence[Any] | None = None) -> np.ndarray:
-        """Whether each row of labels ``(n, L)`` obeys the rules. An unknown label breaks none."""
+        """Whether each row of labels ``(n, L)``, or each list of tags, obeys the rules.
+
+        An unknown label breaks none.
+        """
+        if _is_tags(y):
+            named = [label for rule in self.implies + self.excludes for label in rule]
+            label_names = list(dict.fromkeys(map(str, named)))
+            y = [np.isin(label_names, list(row)) for row in y]
         graph, labels = self._with_labels(y, label_names)
         return graph.allows(labels)
 
     def complete(self, y: Any, label_names: Sequence[Any] | None = None) -> Any:
-        """A copy of labels ``(n, L)`` with every implied label added. A table stays one."""
+        """A copy of labels ``(n, L)``, or of lists of tags, with every implied label added.
+
+        A table stays one.
+
+        Example:
+            >>> Rules({"oven": ["kitchen", "appliance"]}).complete([["oven"], ["garden"]])
+            [['oven', 'appliance', 'kitchen'], ['garden']]
+        """
+        if _is_tags(y):
+            implied = _ancestors(tuple(map(str, pair)) for pair in self.implies)
+            added = ({above for tag in row for above in implied.get(tag, ())} for row in y)
+            return [[*row, *sorted(more - set(row))] for row, more in zip(y, added, strict=True)]
         graph, labels = self._with_labels(y, label_names)
         labels = labels.copy()
         for child, above in enumerate(graph.ancestors):
@@ -64,6 +83,8 @@ class Rules:
 
     def _with_labels(self, y: Any, names: Sequence[Any] | None) -> tuple["Graph", np.ndarray]:
         labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+        if labels.dtype == object and labels.ndim == 2 and hasattr(y, "iloc"):
+            labels = y.to_numpy(float, na_value=np.nan)
         if labels.ndim != 2:
             raise ValueError(f"y must have one column a label, but its shape is {labels.shape}.")
         names = getattr(y, "columns", None) if names is None else names
@@ -128,6 +149,22 @@ class Graph:
         for group in self.excludes:
             broken |= present[:, group].sum(1) > 1
         return ~broken
+
+
+def _is_tags(y: Any) -> bool:
+    """Whether the rows are lists of names."""
+    if not isinstance(y, list | tuple) and len(getattr(y, "shape", ())) != 1:
+        return False
+    are_lists = all(isinstance(row, list | tuple | set | frozenset | np.ndarray) for row in y)
+    return are_lists and len(y) > 0 and all(isinstance(tag, str) for row in y for tag in row)
+
+
+def _pairs(parents: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    return [
+        (child, parent)
+        for child, above in parents.items()
+        for parent in (above if isinstance(above, list | tuple) else [above])
+    ]
 
 
 def _tuples(rules: Any, name: str, example: str, most: float = np.inf) -> tuple[Any, ...]:

@@ -44,3 +44,15 @@ def test_predictions_and_scores_obey(model, tmp_path):
 def test_rules_that_do_not_fit_are_refused_before_the_fit(rules, message):
     with pytest.raises(ValueError, match=message):
         mlemb.FaCLE(rules=rules).fit(X, Y.to_numpy())
+
+
+def test_lists_of_tags_are_checked_and_completed():
+    tags = pd.Series([["oven"], ["sink", "kitchen"], [], ["kitchen", "garden"]])
+    assert RULES.allows(tags).tolist() == [False, True, True, False]
+    assert RULES.complete(tags) == [["oven", "kitchen"], *tags[1:]]
+
+
+def test_tables_with_pandas_missing_values_are_checked_and_completed():
+    y = pd.DataFrame([[1, None, 0], [1, 0, None]], columns=Y.columns, dtype="boolean")
+    assert RULES.allows(y).tolist() == [True, False]
+    assert RULES.complete(y).equals(y.assign(kitchen=pd.array([True, True])))
