@@ -1,16 +1,19 @@
 """From a method's description to its estimator."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from sklearn.base import clone
 
 from mlemb._settings import check_settings
+from mlemb.data import read_rules
 from mlemb.data.errors import suggest
 from mlemb.estimators import registry
 from mlemb.estimators.any_model import named_like
 from mlemb.estimators.base import MultiLabelClassifier
+from mlemb.rules import Rules
 
 
 def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -> Any:
@@ -29,6 +32,10 @@ def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -
         except TypeError as error:
             raise ValueError(f"Cannot create {cls.__name__}: {error}") from error
     built = _with_settings(unfitted_copy(estimator), settings)
+    for name, rules in named_like(built, "rules").items():
+        owner = built.get_params().get(name.rpartition("__")[0], built)
+        if isinstance(owner, MultiLabelClassifier):
+            built.set_params(**{name: _rules(rules)})
     if any(named_like(built, "data_parallel").values()):
         raise ValueError("An experiment spreads its runs over the devices: drop data_parallel.")
     if isinstance(built, MultiLabelClassifier):
@@ -61,6 +68,15 @@ def _value(value: Any) -> Any:
         return build(value["estimator"], settings)
     is_estimator = hasattr(value, "get_params") and not isinstance(value, type)
     return unfitted_copy(value) if is_estimator else value
+
+
+def _rules(value: Any) -> Any:
+    """Rules from a file's name or from a table, as a config or a command gives them."""
+    if isinstance(value, str | os.PathLike):
+        return read_rules(value)
+    if isinstance(value, Mapping) and value.keys() <= {"implies", "excludes"}:
+        return Rules(**value)
+    return value
 
 
 def _resolve(name: str) -> tuple[Any, dict[str, Any]]:

@@ -60,7 +60,7 @@ def _metric(entry: Any, folder: Path) -> Any:
 
 
 def _resolved(value: Any, folder: Path, key: str = "") -> Any:
-    """At any depth, turn the text ``"None"`` into None, and locate the files of code."""
+    """At any depth, turn the text ``"None"`` into None, and locate files of code and rules."""
     if isinstance(value, dict):
         return {name: _resolved(inner, folder, name) for name, inner in value.items()}
     if isinstance(value, list):
@@ -68,6 +68,8 @@ def _resolved(value: Any, folder: Path, key: str = "") -> Any:
     if key in ("estimator", "function") and isinstance(value, str) and ".py:" in value:
         file, _, name = value.rpartition(":")
         return f"{_located(file, folder)}:{name}"
+    if key.rpartition("__")[2] == "rules" and str(value).lower().endswith((".toml", ".xml")):
+        return _located(value, folder)
     return None if value == "None" and key not in ("label", "datasets") else value
 
 

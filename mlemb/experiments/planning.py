@@ -21,6 +21,7 @@ from mlemb.experiments.identity import describe, digest
 from mlemb.experiments.measures import Measure, measures_of
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.functional import costs
+from mlemb.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Variant:
         return self.method.tune_threshold or any(len(v) > 1 for v in self.method.grid.values())
 
     def for_labels(self, names: Sequence[str]) -> "Variant":
-        """Put prices by name in the order of a data set's labels, which a fit sees as an array."""
+        """Turn names in prices and rules into positions, since a fit sees labels as an array."""
 
         def ordered(cost: Any) -> Any:
             is_table = isinstance(cost, Mapping) and str(cost.get("name")).lower() == "prices"
@@ -47,6 +48,10 @@ class Variant:
             return costs.get(cost).for_labels(len(names), names) if is_prices else cost
 
         settings = {key: ordered(cost) for key, cost in named_like(self.estimator, "cost").items()}
+        for key, rules in named_like(self.estimator, "rules").items():
+            if isinstance(rules, Rules):
+                graph = rules.for_labels(len(names), names)
+                settings[key] = Rules(graph.implies, graph.excludes)
         return replace(
             self,
             estimator=unfitted_copy(self.estimator).set_params(**settings),

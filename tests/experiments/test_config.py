@@ -2,6 +2,7 @@
 
 import pytest
 
+from mlemb import Rules
 from mlemb.experiments import read_config
 from mlemb.experiments.planning import plan
 
@@ -15,6 +16,19 @@ def planned(toy_file):
         return plan(read_config(toy_file.with_name("e.toml")))
 
     return planned
+
+
+@pytest.mark.parametrize("rules", ['"rules.toml"', '{ implies = [["oven", "kitchen"]] }'])
+def test_rules_by_name_follow_the_data_set_s_labels(planned, tmp_path, rules):
+    (tmp_path / "rules.toml").write_text('implies = [["oven", "kitchen"]]')
+    (tmp_path / "t.csv").write_text("x,sink,kitchen,oven\n" + "1,0,1,1\n2,1,1,0\n3,0,0,0\n" * 3)
+    config = f"""
+        datasets = [{{ source = "t.csv", options.labels = "last:3" }}]
+        methods = [{{ estimator = "tsle", settings.rules = {rules} }}]
+        """
+    assert planned(config)[0][0].new_estimator().rules == Rules(implies=[(2, 1)])
+    with pytest.raises(ValueError, match="'kitchen', which is no label"):
+        planned(config.replace("last:3", "sink,oven"))
 
 
 def test_nested_estimators_grids_and_sweeps(planned):
