@@ -54,7 +54,7 @@ def reasons(
         model: A fitted mlemb classifier, a pipeline that ends in one, or a ``Triage`` of either.
         row: One row in the form of ``X``, such as ``X_new.iloc[[0]]`` or ``X_new[0]``.
         label: A label's name or index.
-        X: The training rows: a table, an array or a sparse matrix.
+        X: The training rows: a table, texts, an array or a sparse matrix.
         y: Their labels, to show beside the similar rows.
         k: The most reasons, and the most similar rows.
     """
@@ -62,8 +62,7 @@ def reasons(
     model = model.estimator_ if isinstance(model, Triage) else model
     if not isinstance(classifier := last_step(model), MultiLabelClassifier):
         raise ValueError(f"reasons needs an mlemb classifier, not a {type(classifier).__name__}.")
-    column, k, X = _column(label, classifier._label_names), check_count(k, "k"), as_frame(X)
-    X = sp.csr_array(X) if sp.issparse(X) else X if isinstance(X, pd.DataFrame) else np.asarray(X)
+    column, k, X = _column(label, classifier._label_names), check_count(k, "k"), _as_rows(X)
     row = _like(row, X)
     distances = pairwise_distances(_scaled(model, row), _scaled(model, X))[0]
     nearest = np.argsort(distances, kind="stable")[:k]
@@ -87,17 +86,28 @@ def reasons(
 def _column(label: str | int, names: list[str]) -> int:
     if str(label) in names:
         return names.index(str(label))
-    if isinstance(label, Integral) and 0 <= int(label) < len(names):
+    if isinstance(label, Integral) and not isinstance(label, bool) and 0 <= int(label) < len(names):
         return int(label)
     raise ValueError(f"{label!r} is no label. The labels are {show_some(names)}.")
 
 
+def _as_rows(X: Any) -> Any:
+    """A table, a sparse or dense matrix, or a vector of texts."""
+    if isinstance(X := as_frame(X), pd.DataFrame):
+        return X
+    if sp.issparse(X):
+        return sp.csr_array(X)
+    return np.asarray(X, object if any(isinstance(row, str) for row in X) else None)
+
+
 def _like(row: Any, X: Any) -> Any:
-    """The row as a table or a matrix of one row, like ``X``."""
+    """The row in the form of ``X``, with a length of 1."""
     if isinstance(X, pd.DataFrame):
         row = pd.DataFrame([row]) if isinstance(row, pd.Series | dict) else as_frame(row)
         if not isinstance(row, pd.DataFrame):
             raise ValueError("X is a table, so row must be a table of one row, a Series or a dict.")
+    elif X.ndim == 1:
+        row = np.atleast_1d(np.asarray(row, object))
     else:
         row = np.atleast_2d(row.toarray() if sp.issparse(row) else row)
         row = sp.csr_array(row) if sp.issparse(X) else row
@@ -121,6 +131,10 @@ def _changes(model: Any, row: Any, X: Any) -> Iterator[tuple[Any, Any, Any]]:
             others = row.data * (np.arange(row.nnz) != entry)
             yield column, value, sp.csr_array((others, row.indices, row.indptr), row.shape).copy
         return
+    if row.ndim == 1:
+        for word, rest in _without_each_word(row[0]):
+            yield "text", word, np.array([rest], object).copy
+        return
     picks = np.random.default_rng(0).permutation(len(X))[:_N_STAND_INS]
     if not isinstance(row, pd.DataFrame):
         stand_ins = X[picks]
@@ -131,8 +145,8 @@ def _changes(model: Any, row: Any, X: Any) -> Iterator[tuple[Any, Any, Any]]:
     for name in [name for name in row if name in X and kinds.get(str(name)) != "unused"]:
         value = row[name].iloc[0]
         if kinds.get(str(name)) == "text" and isinstance(value, str):
-            for word in dict.fromkeys(map(str.lower, _WORD.findall(value))):
-                yield name, word, partial(_with_values, row, name, [_without(word, value)])
+            for word, rest in _without_each_word(value):
+                yield name, word, partial(_with_values, row, name, [rest])
         else:
             yield name, value, partial(_with_values, row, name, X[name].iloc[picks].array)
 
@@ -142,6 +156,11 @@ def _kinds(model: Any) -> dict[str, str]:
         return {}
     columns = model[0].report().itertuples()
     return {str(each.column): each.kind if each.features else "unused" for each in columns}
+
+
+def _without_each_word(text: str) -> Iterator[tuple[str, str]]:
+    for word in dict.fromkeys(map(str.lower, _WORD.findall(text))):
+        yield word, _without(word, text)
 
 
 def _without(word: str, text: str) -> str:
@@ -159,7 +178,7 @@ def _mean_scores(score_of: Any, makers: list[Any]) -> np.ndarray:
     means: list[float] = []
     for start in range(0, len(makers), 64):
         parts = [make() for make in makers[start : start + 64]]
-        join = sp.vstack if sp.issparse(parts[0]) else np.vstack
+        join = sp.vstack if sp.issparse(parts[0]) else np.concatenate
         joined = pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else join(parts)
         ends = np.cumsum([part.shape[0] for part in parts])
         means += [part.mean() for part in np.split(score_of(joined), ends[:-1])]

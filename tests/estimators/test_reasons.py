@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 
 import mlemb
@@ -29,6 +30,15 @@ def test_words_and_columns_of_a_table():
     assert other.similar.iloc[0].tolist() == pytest.approx([7, 0, y["large"][7]], abs=1e-2)
     with pytest.raises(ValueError, match="'small' is no label"):
         mlemb.reasons(model, row, "small", X)
+
+
+def test_words_of_texts_behind_a_vectorizer():
+    texts = ["refund please", "broken again", "refund again", "broken please"] * 5
+    model = make_pipeline(CountVectorizer(), mlemb.PLST(n_components=2))
+    model.fit(texts, [[1, 0], [0, 1]] * 10)
+    found = mlemb.reasons(model, "Again: a refund", 0, texts)
+    assert found.features["value"][0] == "refund"
+    assert texts[found.similar["row"][0]] == "refund again"
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
