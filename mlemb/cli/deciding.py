@@ -1,6 +1,7 @@
 """The options that say what to decide for: a cost, rules, or a promise."""
 
 import argparse
+import re
 import tomllib
 from typing import Any
 
@@ -23,6 +24,11 @@ def add_goal(parser: argparse.ArgumentParser, default_cost: str) -> None:
         help="f1, hamming, jaccard, rank, subset, such as f2, macro_f1, micro_f1, a TOML table, or "
         f"a CSV file of prices (default: {default_cost})",
     )
+    add_rules(parser)
+
+
+def add_rules(parser: argparse.ArgumentParser) -> None:
+    """Declare ``--rules``."""
     parser.add_argument(
         "--rules", type=shared.path, metavar="FILE", help="TOML with implies and excludes, or XML"
     )
@@ -37,7 +43,13 @@ def add_promises(parser: argparse.ArgumentParser) -> None:
 
 def promises(arguments: argparse.Namespace) -> dict[str, float]:
     """Those that were given."""
-    return {name: value for name in _PROMISES if (value := vars(arguments)[name]) is not None}
+    given = {name: value for name in _PROMISES if (value := vars(arguments)[name]) is not None}
+    if given and arguments.cost is not None and arguments.method == "mincost":
+        raise ValueError(
+            f"--{next(iter(given))} decides by mincost's probabilities, which no cost changes. "
+            "Leave out --cost."
+        )
+    return given
 
 
 def rules(arguments: argparse.Namespace) -> Any:
@@ -57,9 +69,13 @@ def cost(arguments: argparse.Namespace) -> str | dict[str, Any] | None:
 
 def _prices(path: str) -> dict[str, Any]:
     with within("--cost"):
-        table = data.load(path, labels=[], text_columns="re:^label$").X
-        if absent := [name for name in ("label", *_PRICES) if name not in table]:
-            raise DataError(f"the prices lack the columns {show_some(absent)}")
+        headers = data.load(path, labels=[]).feature_names
+        names = [re.sub(r"[\s-]+", "_", header.lower()) for header in headers]
+        for name in ("label", *_PRICES):
+            if names.count(name) != 1:
+                raise DataError(f"expected one column {name!r} among {show_some(headers)}")
+        label = headers[names.index("label")]
+        table = data.load(path, labels=[], text_columns=[label]).X.set_axis(names, axis=1)
         if twice := table["label"][table["label"].duplicated()].tolist():
             raise DataError(f"there is more than one row for {show_some(twice)}")
         table = table.set_index("label")[_PRICES]

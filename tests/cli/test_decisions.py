@@ -39,6 +39,9 @@ def test_prices_rules_and_top_k(run, tickets):
     Path("prices.csv").write_text(prices)
     found = sets(run("predict m few.csv --cost prices.csv --json"))
     assert set(map(frozenset, found)) == {frozenset({"007", x}) for x in ("kitchen", "garden")}
+    as_typed = prices.replace("label", "Label").replace("false_", "False ").replace(",", ";")
+    Path("prices.csv").write_text(as_typed)
+    assert sets(run("predict m few.csv --cost prices.csv --json")) == found
     table = '{name="prices", false_positive=1, false_negative=0}'
     assert not any(sets(run("predict m few.csv --json --cost", table)))
     best = sets(run("predict m few.csv --top-k 3 --json"))
@@ -47,7 +50,7 @@ def test_prices_rules_and_top_k(run, tickets):
         ("oven", "stove", "'stove', which is no label"),
         ("oven", "garden", "more than one row for 'garden'"),
         ("oven,1", "oven,", "must be a number"),
-        ("label", "tag", "label"),
+        ("label", "tag", "one column 'label' among 'tag'"),
     ]:
         Path("prices.csv").write_text(prices.replace(old, new))
         assert message in run("predict m few.csv --cost prices.csv").error
@@ -71,6 +74,7 @@ def test_promises_give_a_column_to_review(run, tickets):
     first = run("predict m many.csv --json").json["rows"][0]
     assert "|".join(first["review"]) == found["review"][0]
     assert "--top-k" in run("predict m many.csv --top-k 1").error
+    assert "--cost" in run("fit many.csv --labels tags --recall 0.9 --cost f2 -o m").error
 
 
 def test_issues_names_the_wrong_tag(run, tickets):
