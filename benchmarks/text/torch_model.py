@@ -6,16 +6,17 @@ import numpy as np
 import torch
 import transformers
 
+NAME = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH_SIZE = 32
 
 
 class Twin(torch.nn.Module):
     """A pretrained transformer, mean pooling and a linear head, with their optimiser."""
 
-    def __init__(self, name: str, Y: np.ndarray, n_steps: int) -> None:
+    def __init__(self, Y: np.ndarray, n_steps: int) -> None:
         super().__init__()
         torch.manual_seed(0)
-        self.body = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False)
+        self.body = transformers.AutoModel.from_pretrained(NAME, add_pooling_layer=False)
         self.head = torch.nn.Linear(self.body.config.hidden_size, Y.shape[1])
         prior = (Y.sum(0) + 0.5) / (len(Y) + 1)
         self.head.bias.data = torch.tensor(np.log(prior / (1 - prior)), dtype=torch.float32)
@@ -38,11 +39,13 @@ class Twin(torch.nn.Module):
         states = self.body(ids, attention_mask=mask).last_hidden_state
         return self.head((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
-    def step(self, texts: list[list[int]], Y: np.ndarray) -> None:
+    def step(self, texts: list[list[int]], Y: np.ndarray, dtype: str = "bfloat16") -> None:
         """Update once on a batch."""
         self.train()
+        with torch.autocast("cpu", enabled=dtype == "bfloat16"):
+            logits = self(texts)
         labels = torch.tensor(Y, dtype=torch.float32)
-        torch.nn.functional.binary_cross_entropy_with_logits(self(texts), labels).backward()
+        torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), labels).backward()
         self.optimizer.step()
         self.schedule.step()
         self.optimizer.zero_grad()
@@ -57,9 +60,9 @@ class Twin(torch.nn.Module):
         return result
 
 
-def tokenize(name: str, texts: list[str]) -> list[list[int]]:
-    """Token ids without padding, cut at the length that all-MiniLM-L6-v2 was made for."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+def tokenize(texts: list[str]) -> list[list[int]]:
+    """Token ids without padding, cut at the length that the model was made for."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
     return tokenizer(list(texts), truncation=True, max_length=256)["input_ids"]
 
 

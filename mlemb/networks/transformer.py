@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mlemb.networks import bfloat16
 from mlemb.networks.dropout import dropout
 
 POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens")
@@ -26,8 +27,9 @@ class Transformer(nn.Module):
         attention_dropout: The dropout rate of attention weights.
         pooling: Which of ``POOLINGS`` are joined into a text's vector.
         normalize: Whether that vector has unit length.
-        dtype: What matmuls compute in. None is float32 on a CPU and bfloat16 on an accelerator.
-            Weights, normalisation, softmax and the residual path are always in float32.
+        dtype: What the dense layers multiply in, ``"float32"`` or ``"bfloat16"``. None is the
+            latter on an accelerator, and in training on a CPU with AVX-512 BF16. All else, the
+            weights included, is in float32.
     """
 
     n_tokens: int
@@ -72,7 +74,8 @@ class Transformer(nn.Module):
                 f"The transformer takes rows of up to {self.n_positions} token ids, as tokenize "
                 f"gives them, but got {tokens.dtype} of shape {tokens.shape}."
             )
-        dtype = self.dtype or ("float32" if jax.default_backend() == "cpu" else "bfloat16")
+        narrow = self.dtype == "bfloat16" if self.dtype else bfloat16.is_preferred(train)
+        product = (lambda x, kernel, *_, **__: bfloat16.matmul(x, kernel)) if narrow else None
         key = self.make_rng("dropout") if train else None
         same_text = segments[:, :, None] == segments[:, None, :]
         positions = jnp.tril(same_text, -1).sum(-1)
@@ -81,7 +84,7 @@ class Transformer(nn.Module):
             return jnp.asarray(dropout(key, x, rate, stream=stream))
 
         def dense(x: Array, width: int, name: str) -> Array:
-            return nn.Dense(width, dtype=dtype, name=name)(x)
+            return nn.Dense(width, dot_general=product, name=name)(x)
 
         def norm(x: Array, name: str) -> Array:
             return nn.LayerNorm(self.epsilon, name=name)(x)
@@ -91,11 +94,11 @@ class Transformer(nn.Module):
         x += nn.Embed(self.n_positions, self.width, name="positions")(positions.ravel())
         x = drop(norm(x, "norm"), self.dropout, 0)
         for i in range(self.n_layers):
-            qkv = dense(x, 3 * self.width, f"qkv_{i}").reshape(*tokens.shape, 3, self.n_heads, -1)
-            query, keys, values = qkv.transpose(2, 0, 3, 1, 4)
-            scores = (query @ keys.mT).astype(float) * query.shape[-1] ** -0.5
+            qkv = dense(x, 3 * self.width, f"qkv_{i}").reshape(*tokens.shape, 3 * self.n_heads, -1)
+            query, keys, values = (part.swapaxes(1, 2) for part in jnp.split(qkv, 3, 2))
+            scores = query @ keys.mT * query.shape[-1] ** -0.5
             weights = jax.nn.softmax(jnp.where(same_text[:, None], scores, -1e9))
-            weights = drop(weights, self.attention_dropout, 3 * i + 1).astype(dtype)
+            weights = drop(weights, self.attention_dropout, 3 * i + 1)
             attended = (weights @ values).swapaxes(1, 2).reshape(x.shape)
             change = dense(attended, self.width, f"attention_{i}")
             x = norm(x + drop(change, self.dropout, 3 * i + 2), f"attention_norm_{i}")

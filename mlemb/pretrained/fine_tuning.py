@@ -18,6 +18,7 @@ from mlemb.pretrained import packing
 from mlemb.pretrained.text_model import TextModel
 from mlemb.pretrained.tokenizer import Tokenizer
 from mlemb.training.data import bucket
+from mlemb.training.loop import Progress
 from mlemb.training.settings import ROUNDS
 
 _HEAD_RATE = 3e-3
@@ -79,6 +80,8 @@ def fine_tune(
     epochs: float = 3,
     n_steps: int | None = None,
     batch_size: int = 32,
+    dtype: str | None = None,
+    progress: Progress | None = None,
 ) -> FineTuned:
     """Minimise the cross-entropy of the known labels with AdamW, on a cosine after a warm-up.
 
@@ -93,6 +96,8 @@ def fine_tune(
         epochs: Passes over the texts. Few texts get more, to fill 200 steps.
         n_steps: The number of steps, in place of ``epochs``.
         batch_size: Texts a step, on average. Long ones are fewer, to stay within 4,096 tokens.
+        dtype: What training multiplies in, as for ``Transformer``.
+        progress: Called after each of 50 rounds, as by ``training.train``, in place of the bar.
 
     Raises:
         FloatingPointError: If training diverged.
@@ -116,22 +121,14 @@ def fine_tune(
     head = _first_head(texts.labels, counts, text_model.width, label_vectors)
     params = {"body": body | {"tokens": {"embedding": trained}}, "head": head}
     data = training.TrainingData(rows, None, None, np.ones(len(rows.texts), np.float32))
-    task = _Task(
-        module.clone(n_tokens=len(trained)), texts.labels, counts, batches, encoder.learning_rate
-    )
+    narrowed = module.clone(n_tokens=len(trained), dtype=dtype)
+    task = _Task(narrowed, texts.labels, counts, batches, encoder.learning_rate)
     settings = training.Settings(_HEAD_RATE, n_steps=len(batches), optimizer=_adamw(len(batches)))
     with packing.progress_bar("Fine-tuning", "step", len(batches), verbose) as bar:
-        params, report = jax.device_get(
-            training.train(
-                jax.random.key(seed),
-                params,
-                _OBJECTIVE,
-                settings,
-                data,
-                task,
-                progress=lambda done, total: bar.update(done - bar.n),
-            )
-        )
+        show = progress or (lambda done, total: bar.update(done - bar.n))
+        key = jax.random.key(seed)
+        result = training.train(key, params, _OBJECTIVE, settings, data, task, progress=show)
+    params, report = jax.device_get(result)
     if report.diverged:
         raise FloatingPointError(f"Fine-tuning {text_model.name} diverged. Use it frozen instead.")
     table[used] = params["body"]["tokens"]["embedding"][: len(used)]

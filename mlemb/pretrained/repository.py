@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from mlemb._extras import require
 from mlemb.networks.transformer import POOLINGS, Transformer
@@ -68,12 +69,23 @@ def read(name: str, revision: str | None) -> Contents:
     )
 
 
+class _LateBar(tqdm):
+    """Shows a download, but not a look into the cache."""
+
+    def __init__(self, *arguments: Any, name: Any = None, **settings: Any) -> None:
+        super().__init__(*arguments, **settings | {"delay": 2, "leave": False})
+
+
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     """The folder in the Hub's cache, which is named after the commit."""
     hub = require("huggingface_hub", "text")
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
-    except (OSError, ValueError) as error:
+        return Path(
+            hub.snapshot_download(
+                name, revision=revision, allow_patterns=patterns, tqdm_class=_LateBar
+            )
+        )
+    except Exception as error:  # Its own errors and its HTTP library's have no common base.
         raise OSError(
             f"{name!r} is no folder here, and cannot be fetched from Hugging Face. Check the name, "
             "as in 'sentence-transformers/all-MiniLM-L6-v2', and the revision. Without a network, "
