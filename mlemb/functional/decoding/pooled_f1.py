@@ -21,7 +21,7 @@ def prices_for_f1(
     probabilities: ArrayLike,
     *,
     average: str = "micro",
-    shrinkage: ArrayLike = 10.0,
+    shrinkage: ArrayLike = 30.0,
     where: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> costs.Prices:
