@@ -15,7 +15,6 @@ from benchmarks.speed import timing
 from benchmarks.speed.timing import Row
 from benchmarks.speed.torch_models import Trainer, facle_loss, tensors, tsle_loss
 from mlemb import training
-from mlemb.experiments.protocols import take
 from mlemb.functional.sparse import to_dense
 from mlemb.methods import facle, tsle
 from mlemb.training import Settings, TrainingData
@@ -48,7 +47,7 @@ def embedding() -> Iterator[Row]:
     """The paper's |P|²/4 triples, ten a step, against as few of our steps as match their stress."""
     enron = mlemb.data.load("enron")
     train, held_out = np.array_split(np.random.default_rng(0).permutation(len(enron.Y)), 2)
-    _, job = mlemb.FaCLE.paper(alpha=0)._begin(take(enron.X, train), enron.Y[train])
+    _, job = mlemb.FaCLE.paper(alpha=0)._begin(enron.X[train], enron.Y[train])
     # Both networks start alike, and neither needs the features.
     data = TrainingData.create(np.zeros((len(train), 0)), enron.Y[train])
     params, config = facle.init(KEY, job.config, data)

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 
 from mlemb.data import DataError, Dataset, IterativeStratifiedKFold, load
 from mlemb.data.errors import suggest
-from mlemb.estimators.any_model import take  # noqa: F401 - the benchmarks import it from here.
 from mlemb.experiments.description import Data
 
 
