@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import mlemb
-from mlemb.cli import compare, describe, evaluate, fit, issues, predict, reading
+from mlemb.cli import compare, describe, evaluate, fit, issues, predict, reading, reasons
 from mlemb.cli.shared import tell
 from mlemb.data.errors import Message, Option
 from mlemb.estimators.registry import import_plugin
@@ -26,6 +26,7 @@ _COMMANDS = {
     "predict": predict,
     "evaluate": evaluate,
     "issues": issues,
+    "reasons": reasons,
     "compare": compare,
 }
 

@@ -14,6 +14,12 @@ from typing import Any
 from mlemb.cli import deciding, reading, shared
 from mlemb.experiments import tables
 
+_TRIAGE = {
+    "precision": ("precision of the accepted", "higher"),
+    "recall": ("recall of the not rejected", "higher"),
+    "referred": ("share referred", "lower"),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
@@ -44,6 +50,7 @@ def _print(found: dict[str, Any], format: str) -> None:
     aim = f", predicted for the cost {found['predicted_for']}" if found["predicted_for"] else ""
     rows = [(f"{name} loss", "lower", value) for name, value in found["costs"].items()]
     rows += [(name, "higher", value) for name, value in found["metrics"].items()]
+    rows += [(*_TRIAGE[name], value) for name, value in found.get("triage", {}).items()]
     cells = [(name, better, tables.number(value, 4)) for name, better, value in rows]
     print(f"{found['n_rows']:,} rows with known labels{aim}.", end="\n\n")
     print(tables.render(["measure", "better", "value"], cells, format, text_columns=2), end="\n\n")

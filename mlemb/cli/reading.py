@@ -43,12 +43,15 @@ def add_data(parser: argparse.ArgumentParser, *, labels_help: str | None) -> Non
         group.add_argument(_flag(name), **details)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, *, takes_cost: bool = True) -> None:
     """Declare a saved model, and the cost and the rules that it predicts for."""
     parser.add_argument(
         "model", type=shared.path, metavar="MODEL", help="a file that mlemb fit wrote"
     )
-    deciding.add_goal(parser, "that of the fit; only mincost takes another")
+    if takes_cost:
+        deciding.add_goal(parser, "that of the fit; only mincost takes another")
+    else:
+        deciding.add_rules(parser)
 
 
 def add_kinds(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """Why a model gave one row's label its score."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from numbers import Integral
@@ -78,7 +79,9 @@ def reasons(
 
     score, changes = float(score_of(row)[0]), list(_changes(model, row, X))
     features = pd.DataFrame([change[:2] for change in changes], columns=["column", "value"])
-    features["effect"] = score - _mean_scores(score_of, [change[2] for change in changes])
+    # A row that lost its only word would be warned of as blank.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        features["effect"] = score - _mean_scores(score_of, [change[2] for change in changes])
     order = np.argsort(-features["effect"].abs().to_numpy(), kind="stable")[:k]
     return Reasons(score, features.iloc[order].reset_index(drop=True), similar)
 

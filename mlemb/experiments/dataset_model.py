@@ -16,7 +16,8 @@ from mlemb import persistence
 from mlemb.data import Dataset
 from mlemb.data.errors import DataError, Option, show_some, warn
 from mlemb.data.selection import select
-from mlemb.estimators.triage import Triage, label_scores
+from mlemb.estimators.any_model import label_scores
+from mlemb.estimators.triage import Triage
 from mlemb.experiments import evaluation
 from mlemb.experiments.building import build
 from mlemb.features.table_encoder import TableEncoder
@@ -213,12 +214,14 @@ class DatasetModel:
     def evaluate(self, data: Dataset, cost: Any = None) -> dict[str, Any]:
         """The costs and metrics of the predictions, overall and for each label."""
         _check_labels(data)
-        predicted = self.predict(data, cost)["labels"]
+        outputs = self.predict(data, cost)
         aim = None if self.triage else cost or getattr(self.classifier, "cost", None)
-        return evaluation.measure(data.Y, predicted, self.labels, aim)
+        return evaluation.measure(
+            data.Y, outputs["labels"], self.labels, aim, outputs.get("review")
+        )
 
-    def _features(self, data: Dataset) -> Any:
-        """The classifier's input, from data that were read with ``like``."""
+    def inputs(self, data: Dataset) -> Any:
+        """What the estimator takes, from data that were read with ``like``."""
         X, knows_table = data.X, bool(self.columns()) or "text_columns" in self.layout
         if knows_table and data.layout.get("unnamed_features"):
             raise ValueError(
@@ -230,6 +233,11 @@ class DatasetModel:
             X = X.toarray() if sp.issparse(X) else X
         elif len(self._steps) == 1 and not isinstance(X, pd.DataFrame):
             X = _without_nan(X)
+        return X
+
+    def _features(self, data: Dataset) -> Any:
+        """What its last step takes."""
+        X = self.inputs(data)
         for step in self._steps[:-1]:
             X = step.transform(X)
         return X

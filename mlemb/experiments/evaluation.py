@@ -13,8 +13,13 @@ _COSTS = ("hamming", "f1", "jaccard", "rank", "subset")
 _METRICS = ("micro_f1", "macro_f1", "example_f1")
 
 
-def measure(truth: Any, predicted: Any, labels: list[str], cost: Any) -> dict[str, Any]:
-    """The named costs and ``cost``, which the predictions aim at, F1, and each label's figures."""
+def measure(
+    truth: Any, predicted: Any, labels: list[str], cost: Any, review: Any = None
+) -> dict[str, Any]:
+    """The named costs and ``cost``, which the predictions aim at, F1, and each label's figures.
+
+    With the cells that a ``Triage`` referred as ``review``, also what its promises are about.
+    """
     pooled = costs.pooled_name(cost)
     wanted = {
         costs.name_of(each): each
@@ -40,6 +45,14 @@ def measure(truth: Any, predicted: Any, labels: list[str], cost: Any) -> dict[st
         "costs": dict(zip(wanted, map(float, losses), strict=True)),
         "metrics": dict(zip(_METRICS, map(float, scores), strict=True)),
         "labels": by_label,
+    } | ({} if review is None else {"triage": _of_triage(truth, predicted, review)})
+
+
+def _of_triage(truth: Any, accepted: Any, review: Any) -> dict[str, float]:
+    return {
+        "precision": _of_label("", truth, accepted)["precision"],
+        "recall": _of_label("", truth, accepted | review)["recall"],
+        "referred": float(review[~np.isnan(truth)].mean()),
     }
 
 

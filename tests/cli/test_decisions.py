@@ -71,6 +71,13 @@ def test_promises_give_a_column_to_review(run, tickets):
     assert (accepted | review)[true].mean() >= 0.9
     assert not (accepted & review).any()
     assert review.mean() == pytest.approx(summary["triage"]["referred"], abs=0.03)
+    measured = {"precision": true[accepted].mean(), "recall": (accepted | review)[true].mean()}
+    measured["referred"] = review.mean()
+    assert run("evaluate m many.csv --json").json["triage"] == pytest.approx(measured, abs=1e-3)
+    row = review.any(1).argmax()
+    explained = run(f"reasons m many.csv --row {row + 1} --json").json
+    doubtful = [each["label"] for each in explained if each["decision"] == "review"]
+    assert "|".join(doubtful) == found["review"][row]
     first = run("predict m many.csv --json").json["rows"][0]
     assert "|".join(first["review"]) == found["review"][0]
     assert "--top-k" in run("predict m many.csv --top-k 1").error
@@ -81,3 +88,22 @@ def test_issues_names_the_wrong_tag(run, tickets):
     (first,) = run("issues few.csv --labels tags --id id --top 1 --json", *LINEAR).json
     row = tickets["a"][:384].argmax()
     assert list(first.values())[:4] == [row + 1, f"{row:04}", "garden", 1]
+
+
+def test_reasons_name_the_column_and_the_similar_rows(run, pets, fitted):
+    row = pets.iloc[4]
+    found = run("reasons m.mlemb pets.csv --row 5 --json").json
+    assert {each["label"] for each in found} == set(row["tags"].split("|"))
+    (big,) = run("reasons m.mlemb pets.csv --row 5 --label big --top 1 --json").json
+    assert list(big["features"][0].values())[:2] == ["weight", str(row["weight"])]
+    alike = pets[pets["animal"] == row["animal"]].drop(4)
+    assert big["similar"][0]["row"] == (alike["weight"] - row["weight"]).abs().idxmin() + 1
+    assert big["similar"][0]["given"] == ("big" in row["tags"])
+
+    pets[4:5].drop(columns="tags").to_csv("new.csv", index=False)
+    lines = run("reasons m.mlemb new.csv --row 1 --label big --top 1 --training pets.csv").out
+    assert lines.startswith(f"big: {big['decision']}, with a score of {big['score']:.3f}")
+    assert lines.splitlines()[-1].split()[0] == "5"
+    assert "--training" in run("reasons m.mlemb new.csv --row 1").error
+    assert "--row must be from 1 to 60" in run("reasons m.mlemb pets.csv --row 61").error
+    assert "'tiny' is no label" in run("reasons m.mlemb pets.csv --row 1 --label tiny").error

@@ -32,6 +32,13 @@ def test_words_and_columns_of_a_table():
         mlemb.reasons(model, row, "small", X)
 
 
+def test_the_only_word_of_a_row_is_left_out_without_a_warning():
+    X = pd.DataFrame({"text": ["refund please", "broken again", "refund again", "broken"] * 5})
+    model = make_pipeline(mlemb.TableEncoder({"text": "text"}), mlemb.PLST(n_components=2))
+    model.fit(X, [[1, 0], [0, 1]] * 10)
+    assert mlemb.reasons(model, {"text": "refund"}, 0, X).features["effect"].item() > 0
+
+
 def test_words_of_texts_behind_a_vectorizer():
     texts = ["refund please", "broken again", "refund again", "broken please"] * 5
     model = make_pipeline(CountVectorizer(), mlemb.PLST(n_components=2))
