@@ -17,6 +17,7 @@ from benchmarks.figures import FOLDER
 from benchmarks.result_file import ResultFile
 
 RESULTS = ResultFile(FOLDER / "results" / "text.csv", ("dataset", "method", "seed"))
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 AVERAGES = {"micro_f1": "micro", "macro_f1": "macro", "f1": "samples"}
 _COOKING_TRAINING = 12_404
 

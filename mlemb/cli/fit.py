@@ -3,6 +3,7 @@
 Examples:
   mlemb fit films.csv --labels Genre -o films.mlemb
   mlemb fit survey.xlsx --labels last:6 --kind zip=category --cost hamming -o survey.mlemb
+  mlemb fit tickets.csv --labels tags --text-model sentence-transformers/all-MiniLM-L6-v2 -o t.mlemb
   mlemb fit scene --part train --method facle --set alpha=0.5 -o scene.mlemb
 """
 
@@ -12,7 +13,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from mlemb.cli import deciding, reading, shared
+from mlemb.cli import deciding, reading, shared, text
 from mlemb.estimators.registry import METHODS
 from mlemb.experiments import escaping
 
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     deciding.add_goal(parser, "f1")
     deciding.add_promises(parser)
+    text.add_settings(parser)
     shared.add_settings(add, "a setting of the method")
     add("--groups", metavar="COLUMN", help="what tells the rows of one customer or document")
     add("--seed", type=int, default=0, help="seeds the fit (default: 0)")
@@ -42,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     """Fit and save the model, and say what it learnt from."""
-    shared.check_output(arguments.output, [arguments.data, arguments.labels])
+    shared.check_output(
+        arguments.output, [arguments.data, arguments.labels, arguments.descriptions]
+    )
     _check_replaceable(arguments.output)
 
     if arguments.method not in METHODS:
@@ -52,7 +56,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     from mlemb.experiments.dataset_model import DatasetModel, new_classifier
 
-    settings = dict(arguments.settings)
+    settings = dict(arguments.settings) | text.settings(arguments)
     classifier = new_classifier(
         arguments.method,
         deciding.cost(arguments),

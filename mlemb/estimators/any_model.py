@@ -24,6 +24,11 @@ def seeded(model: Any, seed: int) -> Any:
     return model.set_params(**dict.fromkeys(unseeded, int(seed)))
 
 
+def reads_text(model: Any) -> bool:
+    """Whether it takes the raw text of ``TableEncoder(keep_text=True)``."""
+    return bool(getattr(model, "reads_text", False))
+
+
 def has_scores(model: Any) -> bool:
     """Whether ``label_scores`` gives more than the predicted labels."""
     return hasattr(model, "predict_proba") or hasattr(model, "decision_function")

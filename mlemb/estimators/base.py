@@ -57,12 +57,14 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         implementation: A module or class with the pure ``fit(key, config, data, validation, *,
             progress)`` and ``scores(model, x)``, and if need be ``prepare(config, data)``.
         takes_unknown: Whether it trains on unknown labels. If not, they are refused by name.
+        reads_text: Whether it takes raw text. If not, the commands give it the tf-idf of words.
         fit_: The fitted features, members and decoder.
         seed_: The seed that ``random_state`` gave.
     """
 
     implementation: Any = None
     takes_unknown: bool = False
+    reads_text: ClassVar[bool] = False
     _rules: ClassVar[Mapping[str, Rule]] = {}
     _advice: str = "Lower learning_rate"
 
@@ -78,7 +80,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
             X: Features, shape ``(n, p)``: an array, a DataFrame or a SciPy sparse matrix. With
-                an ``encoder``, what that takes: an array of any rank, or a pytree of them.
+                an ``encoder``, what that takes: an array of any rank, or a pytree of them. For
+                ``MinCostClassifier`` also a list of texts.
             y: Labels, shape ``(n, L)``: 0, 1, or NaN for unknown. Or a list of tags a row.
             sample_weight: How much each row counts, shape ``(n,)``.
             groups: For each row its customer, document or the like, if new rows will be of other
@@ -172,9 +175,14 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         groups = validation.check_groups(groups, len(labels))
         sample = usable(Sample(X, labels, weights, np.arange(len(labels)), groups))
         if features is None:
-            features = self.fit_features(sample)
+            features, X = self._fit_transform(sample)
             self.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
+            return features, sample.replace(X=X)
         return features, sample.replace(X=features.transform(sample.X))
+
+    def _fit_transform(self, sample: Sample) -> tuple[Features, Any]:
+        features = self.fit_features(sample)
+        return features, features.transform(sample.X)
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
         return validation.check_features(self, X, reset=fitted is None)

@@ -7,7 +7,10 @@ import numpy as np
 
 from mlemb.estimators.decoders import LeastCost
 from mlemb.estimators.fit import Job
+from mlemb.features.text import Views
 from mlemb.members import Sample, copies
+from mlemb.members.host import FOLDS
+from mlemb.members.rows import view
 from mlemb.methods import mincost
 from mlemb.methods.mincost import combining
 from mlemb.methods.mincost.members import cross_fit
@@ -16,6 +19,8 @@ from mlemb.training import TrainingData
 from mlemb.training.data import bucket, pad_rows
 
 _FEWEST_GROUPS = 4
+# From this many rows on, a member that fits once leaves out a tenth of them and not a fifth.
+_MANY_ROWS = 5000
 _STRENGTHS = np.logspace(-1.5, 2, 15)
 _RECALLED_LABELS = 2**22
 
@@ -27,8 +32,10 @@ def jobs(members: dict[str, Any], sample: Sample, seed: int, data_parallel: bool
             f"Whole groups are held out in turn, which takes at least {_FEWEST_GROUPS}, but groups "
             f"has {count}. Use finer groups, or none."
         )
-    data = _to_data(copies.grouped(sample, copies.find(sample), seed))
-    judged = combining.judged_rows(seed, data)
+    if all(member.on_host for member in members.values()):
+        return {}
+    sample, _, judged = _arranged(members, sample, seed)
+    data = _to_data(sample.replace(X=view(sample.X)))
     prepared = {
         name: member.prepare(data).replace(data_parallel=data_parallel)
         for name, member in members.items()
@@ -41,13 +48,13 @@ def assemble(
     members: dict[str, Any], sample: Sample, seed: int, results: dict[str, Any]
 ) -> tuple[dict[str, Any], LeastCost]:
     """Fit the host's members, and then the stack and the joint model to all evidence."""
-    found = copies.find(sample)
-    sample = copies.grouped(sample, found, seed)
-    data = _to_data(sample.replace(X=sample.X[:, :0]))
-    rows, fitted, evidence = combining.judged_rows(seed, data), {}, {}
+    sample, found, rows = _arranged(members, sample, seed)
+    data, fitted, evidence = _labels_of(sample), {}, {}
     for name, member in members.items():
         if member.on_host:
-            fitted[name], everywhere = member.cross_fit(seed, sample)
+            fitted[name], everywhere = member.cross_fit(
+                seed, sample.replace(X=view(sample.X, member.view))
+            )
             evidence[name] = pad_rows(everywhere, data.n_rows)[rows]
         else:
             fitted[name], evidence[name] = results[name]
@@ -68,6 +75,28 @@ def assemble(
         mincost.Model((), None, stack, joint), columns, judged.replace(rows=sample.positions[rows])
     )
     return fitted, decoder
+
+
+def _arranged(
+    members: dict[str, Any], sample: Sample, seed: int
+) -> tuple[Sample, copies.Copies | None, np.ndarray]:
+    """The rows with their groups, the copies among them, and the rows to fit the stack on."""
+    found = copies.find(sample.replace(X=view(sample.X)))
+    sample = copies.grouped(sample, found, seed)
+    rows, n = combining.judged_rows(seed, _labels_of(sample)), len(sample.labels)
+    if any(member.on_host and member.fits_once for member in members.values()):
+        judged = sample.folds(seed, FOLDS if n < _MANY_ROWS else 2 * FOLDS) == 0
+    elif isinstance(sample.X, Views) and len(rows) < n:
+        # A fit on text is costly. With the sample in few folds, the others need no fit.
+        judged = sample.folds(seed, FOLDS) < max(round(FOLDS * len(rows) / n), 1)
+    else:
+        return sample, found, rows
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[: len(rows)]
+    return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
+
+
+def _labels_of(sample: Sample) -> TrainingData:
+    return _to_data(sample.replace(X=np.zeros((len(sample.labels), 0))))
 
 
 def _to_data(sample: Sample) -> TrainingData:

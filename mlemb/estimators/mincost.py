@@ -12,11 +12,14 @@ import pandas as pd
 from scipy.special import expit
 
 from mlemb._settings import COUNT, MODEL, Rule, either
-from mlemb.estimators import blending
+from mlemb.estimators import blending, texts
 from mlemb.estimators.decoders import LeastCost
 from mlemb.estimators.fit import Decoder, Goal, Job
 from mlemb.estimators.mixins import CostSensitive
 from mlemb.estimators.validation import check_cost, check_count
+from mlemb.features import Features
+from mlemb.features.documents import Documents, as_documents
+from mlemb.features.text import TextFeatures, Views
 from mlemb.functional import metrics
 from mlemb.functional.costs import Cost, CostLike, pooled_name
 from mlemb.functional.decoding import prices_for_f1
@@ -40,7 +43,7 @@ class MinCostClassifier(CostSensitive):
     A blend of models, weighed and calibrated out of fold, estimates the distribution of label sets
     for each row. The decision is exact under that distribution for Hamming loss, prices, rank loss
     and F-beta, and searched for any other cost. It needs no tuning, and takes sparse features,
-    unknown labels and row weights.
+    raw text, unknown labels and row weights.
 
     Args:
         cost: A cost, its name, or a JAX function of one true and one predicted label vector. The
@@ -58,6 +61,11 @@ class MinCostClassifier(CostSensitive):
             and scikit-learn models. One that adds nothing is dropped from the fitted model.
         data_parallel: Spread the JAX members' fits over all devices and hosts.
         rules: ``mlemb.Rules`` that all probabilities and predictions obey.
+        text_model: For raw text, a pretrained model whose embeddings join the n-grams: its name on
+            Hugging Face, its folder, or a ``TextModel``.
+        fine_tune: Train that model on the texts, in place of keeping it frozen.
+        descriptions: For raw text, a dict that says in words what some labels mean. The others go
+            by their names.
 
     Example:
         >>> X, y = np.repeat(np.eye(3), 9, 0), np.repeat([[1, 0], [0, 1], [1, 1]], 9, 0)
@@ -67,7 +75,9 @@ class MinCostClassifier(CostSensitive):
     """
 
     takes_unknown = True
+    reads_text: ClassVar[bool] = True
     _rules: ClassVar[dict[str, Rule]] = {
+        **texts.RULES,
         "estimator": either(MODEL, "blend", "jax"),
         "min_labels": (
             lambda v: isinstance(v, Integral) and int(v) >= 0,
@@ -90,6 +100,9 @@ class MinCostClassifier(CostSensitive):
     members: Any = None
     data_parallel: bool = False
     rules: Any = None
+    text_model: Any = None
+    fine_tune: bool = False
+    descriptions: Any = None
 
     def predict(self, X: Any, cost: CostLike | None = None, *, as_names: bool = False) -> Any:
         """Predict labels, shape ``(n, L)`` or as names, for the estimator's cost or for another."""
@@ -237,16 +250,47 @@ class MinCostClassifier(CostSensitive):
         self.n_rows_ = len(sample.labels)
         return blending.assemble(self._members(sample), sample, self.seed_, models)
 
+    def _check_features(self, X: Any, fitted: Features | None) -> Any:
+        if fitted is None and (documents := as_documents(X)) is not None:
+            self.n_features_in_ = documents.shape[1]
+            return documents
+        if isinstance(fitted, TextFeatures):
+            return texts.check_documents(X)
+        if fitted is None:
+            X = super()._check_features(X, fitted)
+            texts.refuse_without_text(vars(self))
+            return X
+        return super()._check_features(X, fitted)
+
+    def _fit_transform(self, sample: Sample) -> tuple[Features, Any]:
+        if not isinstance(sample.X, Documents):
+            return super()._fit_transform(sample)
+        self.descriptions_ = texts.describe(self._label_names, self.descriptions)
+        self.text_model_ = texts.load(self.text_model, self.fine_tune, len(sample.labels))
+        frozen = None if self.fine_tune else self.text_model_
+        return TextFeatures.fit_transform(
+            sample.X, sample.weights, frozen, self.scale, self.verbose
+        )
+
     def _members(self, sample: Sample) -> dict[str, Any]:
         if self.members is not None and self.estimator != "blend":
             raise ValueError("Give members or estimator, not both: list the estimator in members.")
-        if self.members or not isinstance(self.estimator, str):
-            return choose(self.members or [self.estimator])
-        named = ["kernel", "network"] + ["forest", "boosting"] * (self.estimator == "blend")
-        is_affordable = (
-            max(sample.labels.size / 4, sample.X.shape[1] * self.n_labels_) <= _LINEAR_SIZE
-        )
-        return choose(named + ["linear"] * (self.estimator == "blend" and is_affordable))
+        usual, for_text = self._usual_members(sample), {}
+        if isinstance(sample.X, Views):
+            settings = self.descriptions_, self.text_model_, self.fine_tune, self.verbose
+            for_text = texts.members(sample.X, *settings)
+            if self.estimator == "blend":
+                usual = [*texts.worth_their_time(usual, sample.X), *for_text]
+        chosen = choose(self.members or usual, for_text)
+        if self.fine_tune and not any(each is for_text["transformer"] for each in chosen.values()):
+            raise ValueError("fine_tune=True needs 'transformer' among the members.")
+        return chosen
+
+    def _usual_members(self, sample: Sample) -> list[Any]:
+        if self.estimator != "blend":
+            return ["kernel", "network"] if self.estimator == "jax" else [self.estimator]
+        size = max(sample.labels.size / 4, sample.X.shape[1] * self.n_labels_)
+        return ["kernel", "network", "forest", "boosting"] + ["linear"] * (size <= _LINEAR_SIZE)
 
     @property
     def _decoder(self) -> LeastCost:

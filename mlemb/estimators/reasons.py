@@ -21,7 +21,7 @@ from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count, check_labels
 from mlemb.features.table_encoder import TableEncoder
-from mlemb.members.rows import Inputs
+from mlemb.members.rows import Inputs, view
 
 _N_STAND_INS = 16
 _WORD = re.compile(r"\w+")
@@ -124,7 +124,7 @@ def _scaled(model: Any, X: Any) -> Any:
         return _scaled(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
     if isinstance(features := model._features(X), Inputs):
         raise ValueError("reasons needs columns or words, which an encoder's inputs do not have.")
-    return features
+    return view(features)
 
 
 def _changes(model: Any, row: Any, X: Any) -> Iterator[tuple[Any, Any, Any]]:

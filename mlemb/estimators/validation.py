@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from mlemb._settings import COUNT, POSITIVE
 from mlemb.data.conversions import as_frame
+from mlemb.estimators.any_model import reads_text
 from mlemb.functional import costs
 from mlemb.networks.encoder import Encoder, as_encoder
 from mlemb.training.data import as_labels
@@ -20,9 +21,10 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
     """Return finite features as a float array or CSR, and record or check their names."""
     name, X = type(estimator).__name__, as_frame(X)
     if text := _text_columns(X):
+        encoder = f"TableEncoder({'keep_text=True' * reads_text(estimator)})"
         raise ValueError(
             f"{name} needs numbers, but X holds text, dates or lists in {text}. Put "
-            f"mlemb.TableEncoder() before it: make_pipeline(TableEncoder(), {name}())."
+            f"mlemb.TableEncoder() before it: make_pipeline({encoder}, {name}())."
         )
     floats = [np.float64, np.float32]
     X = validate_data(

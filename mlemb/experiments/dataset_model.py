@@ -16,7 +16,7 @@ from mlemb import persistence
 from mlemb.data import Dataset
 from mlemb.data.errors import DataError, Option, show_some, warn
 from mlemb.data.selection import select
-from mlemb.estimators.any_model import label_scores
+from mlemb.estimators.any_model import label_scores, reads_text
 from mlemb.estimators.triage import Triage
 from mlemb.experiments import evaluation
 from mlemb.experiments.building import build
@@ -111,7 +111,8 @@ class DatasetModel:
         if sp.issparse(data.X):
             return cls(promising(classifier).fit(_without_nan(data.X), Y), data.layout, encoding)
         # Even a complete matrix gets the encoder, since a later file may have gaps.
-        pipeline = make_pipeline(TableEncoder(dict(kinds) or None), classifier)
+        encoder = TableEncoder(dict(kinds) or None, keep_text=reads_text(classifier))
+        pipeline = make_pipeline(encoder, classifier)
         routed = {f"{pipeline.steps[-1][0]}__{name}": value for name, value in extra.items()}
         return cls(promising(pipeline).fit(data.X, Y, **routed), data.layout, encoding)
 

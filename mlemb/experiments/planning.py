@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from mlemb.data import Dataset
-from mlemb.estimators.any_model import named_like, seeded
+from mlemb.estimators.any_model import named_like, reads_text, seeded
 from mlemb.experiments import protocols
 from mlemb.experiments.building import build, unfitted_copy
 from mlemb.experiments.description import Experiment, Method, require_distinct
@@ -80,7 +80,8 @@ class Run:
         X = self.data.X
         is_raw = isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and np.isnan(X.min()))
         is_pipeline = isinstance(self.variant.estimator, Pipeline)
-        return TableEncoder() if is_raw and not is_pipeline else None
+        encoder = TableEncoder(keep_text=reads_text(self.variant.estimator))
+        return encoder if is_raw and not is_pipeline else None
 
     def training_labels(self) -> np.ndarray:
         """The labels that the method sees."""

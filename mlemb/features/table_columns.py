@@ -14,6 +14,7 @@ from sklearn.preprocessing import normalize
 from mlemb.data.errors import show, warn
 from mlemb.data.selection import MISSING
 from mlemb.features import table_cells as cells
+from mlemb.features.documents import as_strings
 
 # Up to this many categories or items, even one that occurs once gets its own feature.
 _FEW = 20
@@ -250,7 +251,27 @@ class Text:
         return normalize(weights)
 
 
-Encoded: TypeAlias = Number | Vector | Date | Category | Items | Text
+@dataclass(frozen=True)
+class RawText:
+    """Text that is passed on as it is."""
+
+    name: str
+    kind: ClassVar[str] = "text"
+    note: ClassVar[str] = "kept as text"
+
+    @property
+    def features(self) -> list[str]:
+        """The text itself."""
+        return [self.name]
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        """One string a cell."""
+        return as_strings(
+            [", ".join(map(str, c)) if isinstance(c, cells.LISTS) else c for c in column]
+        )
+
+
+Encoded: TypeAlias = Number | Vector | Date | Category | Items | Text | RawText
 
 
 def _frequent(counts: Counter[str], least: int, most: int) -> list[str]:

@@ -17,12 +17,14 @@ from mlemb.data.conversions import as_frame
 from mlemb.data.errors import DataError, Option, show, show_some, suggest, warn
 from mlemb.data.selection import locate
 from mlemb.features import table_cells as cells
+from mlemb.features.documents import Documents
 from mlemb.features.table_columns import (
     Category,
     Date,
     Encoded,
     Items,
     Number,
+    RawText,
     Skipped,
     Text,
     Vector,
@@ -59,6 +61,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         max_features: The most words, categories or items of one column; the frequent ones stay.
         sparse_output: Whether to return a CSR array. ``"auto"`` does if there are more than 100
             words, categories and items.
+        keep_text: Pass text columns on as they are, for ``MinCostClassifier``, which does better
+            with them than with the tf-idf of their words. No other model takes that output.
 
     Attributes:
         columns_: Each column's fitted encoding. ``report`` summarises them.
@@ -78,6 +82,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         "min_count": COUNT,
         "max_features": COUNT,
         "sparse_output": either(FLAG, "auto"),
+        "keep_text": FLAG,
     }
 
     def __init__(
@@ -87,11 +92,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         min_count: int = 2,
         max_features: int = 20_000,
         sparse_output: bool | str = "auto",
+        keep_text: bool = False,
     ) -> None:
         self.kinds = kinds
         self.min_count = min_count
         self.max_features = max_features
         self.sparse_output = sparse_output
+        self.keep_text = keep_text
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column's kind and encoding. If that fails, an earlier fit stays as it was.
@@ -131,11 +138,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         table, names = _as_table(X)
         used = self._match(table, names)
-        blocks = [column.encode(table.iloc[:, i]) for column, i in used]
+        blocks: list[Any] = []
+        texts: list[np.ndarray] = []
+        for column, i in used:
+            (texts if isinstance(column, RawText) else blocks).append(
+                column.encode(table.iloc[:, i])
+            )
         _warn_of_blank_rows(table.iloc[:, [i for _, i in used]])
-        if self.sparse_output_:
-            return sp.hstack([sp.csr_array(block) for block in blocks], "csr")
-        return np.hstack([b if isinstance(b, np.ndarray) else b.toarray() for b in blocks])
+        matrix = self._joined(blocks or [np.zeros((len(table), 0))])
+        return Documents(np.column_stack(texts), matrix) if texts else matrix
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Each feature's name, such as ``age``, ``city=oslo`` or ``review:good``."""
@@ -163,6 +174,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    def _joined(self, blocks: list[Any]) -> Any:
+        if self.sparse_output_:
+            return sp.hstack([sp.csr_array(block) for block in blocks], "csr")
+        return np.hstack([b if isinstance(b, np.ndarray) else b.toarray() for b in blocks])
 
     def _chosen_kinds(self, names: list[str]) -> dict[int, str]:
         """The user's kinds, by position."""
@@ -196,6 +212,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if kind == "date":
             day_first = detail == "dmy" if detail else guess_day_first(name, cells.texts(column))
             return Date.fit(name, column, day_first)
+        if kind == "text" and self.keep_text:
+            return RawText(name)
         limits = self.min_count, self.max_features
         if kind == "category":
             return Category.fit(name, column, *limits)

@@ -21,10 +21,10 @@ MEMBERS: dict[str, type] = {
 """The members that have a name. ``register`` adds to them."""
 
 
-def choose(given: Any) -> dict[str, Any]:
-    """Unfitted members by name, those that run in JAX first."""
+def choose(given: Any, at_hand: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Unfitted members by name, those that run in JAX first. Names may be those ``at_hand``."""
     pairs = given.items() if isinstance(given, Mapping) else [(_name(each), each) for each in given]
-    chosen = {str(name): _member(each) for name, each in pairs}
+    chosen = {str(name): _member(each, at_hand or {}) for name, each in pairs}
     if len(chosen) < len(pairs):
         raise ValueError("Two members have one name. Pass members as a dict, with a name for each.")
     if "copies" in chosen:
@@ -38,7 +38,9 @@ def _name(given: Any) -> str:
     return given if isinstance(given, str) else names.get(cls, cls.__name__)
 
 
-def _member(given: Any) -> Any:
+def _member(given: Any, at_hand: Mapping[str, Any]) -> Any:
+    if isinstance(given, str) and given in at_hand:
+        return at_hand[given]
     if isinstance(given, str) and given in MEMBERS:
         return MEMBERS[given]()
     if isinstance(given, type) and issubclass(given, Member | HostMember):
@@ -48,6 +50,6 @@ def _member(given: Any) -> Any:
     if MODEL[0](given):
         return Wrapped(given)
     raise ValueError(
-        f"Unknown member {given!r} in members. Use {', '.join(MEMBERS)}, a Member or a "
-        "HostMember, or a scikit-learn model."
+        f"Unknown member {given!r} in members. Use {', '.join([*MEMBERS, *at_hand])}, a Member or "
+        "a HostMember, or a scikit-learn model."
     )

@@ -14,16 +14,19 @@ from mlemb.members.regressors import fit_copy, fit_regressor
 from mlemb.members.rows import Sample
 from mlemb.methods.mincost.members import as_evidence, floor_of
 
-_FOLDS = 5
+FOLDS = 5
 
 
 class HostMember(struct.PyTreeNode):
     """A member written with NumPy or another library. Its fields are its settings and its state.
 
-    A subclass writes ``fit`` and ``evidence``.
+    A subclass writes ``fit`` and ``evidence``. Where the rows hold raw text, its ``view`` may be
+    ``"texts"``, to get one string a row in place of the ``"matrix"``.
     """
 
     on_host: ClassVar[bool] = True
+    view: ClassVar[str] = "matrix"
+    fits_once: ClassVar[bool] = False
 
     def fit(self, seed: int, sample: Sample) -> Self:
         """Return a copy that has learned from these rows."""
@@ -34,10 +37,11 @@ class HostMember(struct.PyTreeNode):
         raise NotImplementedError
 
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
-        """The fitted member, and evidence for each row from a fit that did not see it."""
-        folds = sample.folds(seed, _FOLDS)
+        """The fitted member, and evidence for each judged row from a fit that did not see it."""
+        folds = sample.folds(seed, FOLDS)
         evidence = np.tile(logit(sample.prior), (len(folds), 1))
-        for fold in np.unique(folds) if folds.any() else ():
+        judged = folds if sample.judged is None else folds[sample.judged]
+        for fold in np.unique(judged) if folds.any() else ():
             member = self.fit(seed, sample.take(folds != fold))
             found = member.evidence(sample.X[folds == fold])
             if np.shape(found) != (shape := evidence[folds == fold].shape):

@@ -11,6 +11,7 @@ from flax import struct
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
+from mlemb.features.text import Views
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.training.data import TrainingData, bucket, count_rows, pad_rows
 
@@ -36,11 +37,12 @@ class Sample(struct.PyTreeNode):
     """The checked rows of a fit, on the host.
 
     Attributes:
-        X: Features: an array, a CSR matrix or ``Inputs``.
+        X: Features: an array, a CSR matrix, ``Inputs``, or the ``Views`` of raw text.
         labels: 0, 1, or NaN for unknown, shape ``(n, L)``.
         weights: Positive row weights.
         positions: Where each row stood in the user's ``X``.
         groups: For rows that must stay in one fold, a number that they share; or None.
+        judged: Whether a row's out-of-fold evidence is needed. None is all.
     """
 
     X: Any
@@ -48,6 +50,7 @@ class Sample(struct.PyTreeNode):
     weights: np.ndarray
     positions: np.ndarray
     groups: Any = None
+    judged: Any = None
 
     @property
     def prior(self) -> np.ndarray:
@@ -88,9 +91,15 @@ class Sample(struct.PyTreeNode):
 
 def evidence(member: Any, X: Any) -> np.ndarray:
     """A fitted member's evidence for host rows, wherever it runs."""
+    X = X if not isinstance(X, Views) else view(X, member.view)
     if member.on_host:
         return np.asarray(member.evidence(X))
     return apply(_evidence, member, X, cls=type(member))
+
+
+def view(X: Any, name: str = "matrix") -> Any:
+    """One of the views of raw text. Other rows have only one form."""
+    return getattr(X, name) if isinstance(X, Views) else X
 
 
 def as_rows(X: Any) -> Features:

@@ -6,6 +6,7 @@ one of the forms that ``decoding`` lists.
 
 import math
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import jax
@@ -74,7 +75,7 @@ class Encoder:
 
     def encode(self, value: Any, name: str) -> Any:
         """Encode a value that is held in the setting, attribute or field of this name."""
-        if isinstance(value, str):
+        if isinstance(value, str | PurePath):
             return str(value)
         value = (
             costs.get(as_given(value.function)) if type(value) is costs.Custom else as_given(value)

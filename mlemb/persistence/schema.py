@@ -34,9 +34,20 @@ from mlemb import (
 from mlemb._settings import OPTIMIZERS
 from mlemb.estimators import decoders, fit, inputs
 from mlemb.estimators.cost_embedding import DELTAS
-from mlemb.features import scaling, table_columns
+from mlemb.features import ngrams, scaling, table_columns, text
 from mlemb.functional import costs, sparse
-from mlemb.members import boosting, forest, host, linear, per_label, regressors, trees
+from mlemb.members import (
+    boosting,
+    forest,
+    host,
+    linear,
+    names,
+    per_label,
+    regressors,
+    svm,
+    trees,
+    tuned,
+)
 from mlemb.methods import (
     binary_relevance,
     c2ae,
@@ -118,6 +129,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "lmknn.config": (lmknn.Config, "l2 ridge training n_components n_neighbors"),
     "lmknn.model": (lmknn.Model, "config regression projection voters report"),
     "member.boosting": (boosting.Boosting, "trees values labels base"),
+    "member.keywords": (svm.KeywordSvm, "C coefficients intercepts floor"),
+    "member.meanings": (names.Meanings, "slope intercepts vectors center"),
+    "member.mentions": (names.Mentions, "slope intercepts names ngrams shares"),
+    "member.ngrams": (svm.Svm, "C coefficients intercepts floor"),
+    "member.transformer": (tuned.Tuned, "model label_vectors verbose"),
     "member.linear": (linear.Linear, "coefficients"),
     "member.recall": (recall.Recall, "data_parallel projection points counts radius"),
     "member.forest": (forest.Forest, "trees prior shares floor smoothing"),
@@ -142,6 +158,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "mincost.seen_sets": (joint.SeenSets, "sets counts"),
     "mincost.stack": (stacking.Stack, "prior shared own smoothing heard strength"),
     "mlknn.model": (mlknn.Model, "data log_odds"),
+    "ngrams": (ngrams.NGrams, "kind terms idf length reach"),
     "open_decoding.weigher": (open_decoding.Weigher, "sets slopes intercept"),
     "plst.model": (plst.Model, "directions mean regression"),
     "ridge.linear": (ridge.Linear, "weights intercept"),
@@ -152,11 +169,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "table.date": (table_columns.Date, "name day_first parts medians marks_missing"),
     "table.list": (table_columns.Items, "name separator items"),
     "table.number": (table_columns.Number, "name median marks_missing decimal unit"),
+    "table.raw_text": (table_columns.RawText, "name"),
     "table.skipped": (table_columns.Skipped, "name kind note"),
     "table.text": (table_columns.Text, "name words idf"),
     "table.vector": (table_columns.Vector, "name medians marks_missing"),
     "text_model": (TextModel, "name revision checksum"),
     "tokenizer": (Tokenizer, "definition pad_id max_tokens"),
+    "text_features": (text.TextFeatures, "words characters in_matrix n_others model scaler"),
     "training.data": (training.TrainingData, "features labels known weights extras"),
     "training.report": (training.Report, "history best_step diverged"),
     "training.settings": (

@@ -38,6 +38,7 @@ class Member(struct.PyTreeNode):
     """
 
     on_host: ClassVar[bool] = False
+    view: ClassVar[str] = "matrix"
     data_parallel: bool = struct.field(pytree_node=False, default=False, kw_only=True)
 
     def prepare(self, data: TrainingData) -> Self:
@@ -160,10 +161,13 @@ def floor_of(prior: Any) -> Any:
     return 0.2 * (prior * (1 - prior)) ** 0.5 + 2e-4
 
 
-def as_evidence(floor: Array, estimates: Array) -> Array:
-    """Log odds from estimated probabilities. Those below ``floor [L]``, or 0, are much alike."""
+def as_evidence(floor: Any, estimates: Any, xp: Any = jnp) -> Any:
+    """Log odds from estimated probabilities. Those below ``floor [L]``, or 0, are much alike.
+
+    ``xp`` is ``jax.numpy``, or on the host NumPy.
+    """
     # log(v + sqrt(v² + floor²)) is log(2v) well above the floor, and stays finite below it.
-    return jnp.arcsinh(estimates / floor[None]) - jnp.arcsinh((1 - estimates) / floor[None])
+    return xp.arcsinh(estimates / floor[None]) - xp.arcsinh((1 - estimates) / floor[None])
 
 
 def _logits(

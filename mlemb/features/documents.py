@@ -1,0 +1,64 @@
+"""Rows that hold raw text."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Each row's texts, and the features of its other columns.
+
+    Attributes:
+        texts: Strings, shape ``(n, k)``. A missing one is empty.
+        table: An array or a CSR matrix, shape ``(n, p)``, where ``p`` may be 0.
+    """
+
+    texts: np.ndarray
+    table: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows, and of texts and features together."""
+        return len(self.texts), self.texts.shape[1] + self.table.shape[1]
+
+    @property
+    def joined(self) -> np.ndarray:
+        """One string a row, with a line for each of its texts."""
+        return np.array(["\n".join(filter(None, row)) for row in self.texts], object)
+
+    def __getitem__(self, which: Any) -> Self:
+        return type(self)(self.texts[which], self.table[which])
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise ValueError(
+            "Only MinCostClassifier reads the raw text that TableEncoder(keep_text=True) passes "
+            "on. For this model, leave out keep_text."
+        )
+
+
+def as_documents(X: Any, is_expected: bool = False) -> Documents | None:
+    """Documents as they are, or made of a vector. Unless text is expected, that must hold some."""
+    if isinstance(X, Documents):
+        return X
+    if isinstance(X, str | bytes):
+        raise ValueError("X is a single string. Pass a list of texts, such as [text].")
+    if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
+        return None
+    if not (is_expected or any(isinstance(cell, str) for cell in X)):
+        return None
+    if not len(X):
+        raise ValueError("X has no rows.")
+    return Documents(as_strings(X)[:, None], np.zeros((len(X), 0)))
+
+
+def as_strings(cells: Any) -> np.ndarray:
+    """Cells as strings. A missing one is empty, and a number is written out."""
+    strings = np.empty(len(cells), object)
+    for row, cell in enumerate(cells):
+        if isinstance(cell, bytes) or not (cell is None or pd.api.types.is_scalar(cell)):
+            raise ValueError(f"A text must be a string, but row {row} is {type(cell).__name__}.")
+        strings[row] = "" if pd.isna(cell) else str(cell).strip()
+    return strings

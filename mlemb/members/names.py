@@ -1,0 +1,111 @@
+"""Members that compare a text with each label's name or description.
+
+They learn two numbers for all labels together, so they serve a label however few its rows are.
+"""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from mlemb.features.ngrams import NGrams, characters
+from mlemb.members.host import HostMember
+from mlemb.members.rows import Sample
+
+_FITTED_LABELS = 2**19
+
+
+class _Match(HostMember):
+    """Log odds that rise in a straight line with how well a text matches a label."""
+
+    slope: Any = None
+    intercepts: Any = None
+
+    def prepared(self, X: Any) -> Self:
+        """A copy that has learned what ``match`` needs from the training rows."""
+        raise NotImplementedError
+
+    def match(self, X: Any) -> np.ndarray:
+        """How well each row matches each label, shape ``(n, L)``."""
+        raise NotImplementedError
+
+    def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
+        """Two numbers cannot memorise a row, so the evidence needs no folds."""
+        member, base = self.prepared(sample.X), logit(sample.prior)
+        match = member.match(sample.X)
+        center, spread = match.mean(0), max(float(np.sqrt(match.var(0).mean())), 1e-6)
+        some = np.random.default_rng(seed).permutation(len(match))[: _FITTED_LABELS // len(base)]
+        z, labels = (match[some] - center) / spread, sample.labels[some]
+        weights = sample.effective_weights[some, None] * ~np.isnan(labels)
+
+        def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+            logits = base + line[0] * z + line[1]
+            errors = np.logaddexp(0, logits) - logits * (labels == 1)
+            slopes = weights * (expit(logits) - (labels == 1))
+            gradient = np.array([np.sum(slopes * z), slopes.sum()])
+            return np.sum(weights * errors) + line @ line / 2, gradient + line
+
+        slope, shift = minimize(loss, np.zeros(2), jac=True, bounds=[(0, None), (None, None)]).x
+        slope /= spread
+        fitted = member.replace(slope=float(slope), intercepts=base + shift - slope * center)
+        return fitted, fitted.slope * match + fitted.intercepts
+
+    def evidence(self, X: Any) -> np.ndarray:
+        """Log odds, shape ``(n, L)``."""
+        return self.slope * self.match(X) + self.intercepts
+
+
+class Mentions(_Match):
+    """How much of a label's name a text holds, in character n-grams weighted by their rarity.
+
+    Attributes:
+        names: Each label's name or description.
+        ngrams: Those of all names.
+        shares: Each one's share of each name, sparse, shape ``(terms, L)``.
+    """
+
+    view: ClassVar[str] = "texts"
+    names: Any = None
+    ngrams: Any = None
+    shares: Any = None
+
+    def prepared(self, X: Any) -> Self:
+        """Learn how rare the names' n-grams are."""
+        terms = sorted({term for name in self.names for term in characters(name)})
+        ngrams = NGrams.fit("characters", X, terms)
+        weights = (ngrams.count(self.names) > 0).multiply(ngrams.idf[None])
+        shares = weights.multiply(1 / np.maximum(weights.sum(1), 1e-6)[:, None])
+        return self.replace(ngrams=ngrams, shares=sp.csr_array(shares.T, dtype=np.float32))
+
+    def match(self, X: Any) -> np.ndarray:
+        """The shares."""
+        return ((self.ngrams.count(X) > 0) @ self.shares).toarray()
+
+
+class Meanings(_Match):
+    """The cosine between a text's embedding and a label's, seen from the mean of their kinds.
+
+    Attributes:
+        vectors: The labels' embeddings, shape ``(L, d)``; zeros for one without a name.
+        center: The mean embedding of the training texts.
+    """
+
+    view: ClassVar[str] = "embeddings"
+    vectors: Any = None
+    center: Any = None
+
+    def prepared(self, X: Any) -> Self:
+        """Take away what all names have in common, and what all texts have."""
+        center, is_named = X.mean(0), self.vectors.any(1, keepdims=True)
+        own = self.vectors.mean(0, where=is_named) if is_named.sum() > 1 else center
+        return self.replace(vectors=_unit(self.vectors - own) * is_named, center=center)
+
+    def match(self, X: Any) -> np.ndarray:
+        """The cosines."""
+        return _unit(X - self.center) @ self.vectors.T
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

@@ -1,0 +1,171 @@
+"""MinCostClassifier on raw text."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+import mlemb
+from mlemb import MinCostClassifier, TableEncoder
+from mlemb.members import HostMember
+
+NAMES = ["bird", "cat", "dog", "red"]
+# These need no compiling, and one number of columns shares the decoder's program.
+QUICK = {"members": ["ngrams", "keywords", "mentions"], "random_state": 0}
+
+
+def corpus(n, seed=0):
+    """Texts that name their tags among other words."""
+    rng = np.random.default_rng(seed)
+    tags = [[name for name in NAMES if rng.random() < 0.4] for _ in range(n)]
+    others = rng.choice(["the", "a", "and", "of", "is", "very", "blue", "green"], (n, 5))
+    return [" ".join(rng.permutation([*t, *o])) for t, o in zip(tags, others, strict=True)], tags
+
+
+TEXTS, TAGS = corpus(120)
+NEW, NEW_TAGS = corpus(40, seed=1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return MinCostClassifier(**QUICK).fit(TEXTS, TAGS)
+
+
+def test_texts_and_tags_in_and_tags_out(model):
+    assert model.predict(NEW, as_names=True) == NEW_TAGS
+    assert model.score(NEW, NEW_TAGS) == 1
+
+
+@pytest.mark.parametrize("form", [tuple, np.array, pd.Series])
+def test_any_vector_of_strings_will_do(model, form):
+    np.testing.assert_array_equal(model.predict_proba(form(NEW)), model.predict_proba(NEW))
+
+
+def test_a_missing_text_is_an_empty_one(model):
+    blank, *others = model.predict_proba(["", None, np.nan, pd.NA, " "])
+    assert (others == blank).all()
+
+
+def test_a_text_of_unseen_characters_gets_a_warning(model):
+    with pytest.warns(UserWarning, match="1 text.* share no n-gram .* row 1"):
+        model.predict(["cat", "猫"])
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"),
+    [
+        ("a cat", "single string"),
+        (["a cat", b"a dog"], "row 1 is bytes"),
+        (["a cat", ["dog"]], "row 1 is list"),
+        (np.zeros((2, 1)), "fitted on raw text"),
+        ([], "no rows"),
+    ],
+)
+def test_other_rows_are_refused(model, X, cause):
+    with pytest.raises(ValueError, match=cause):
+        model.predict(X)
+
+
+def test_it_saves_pickles_and_clones(model, tmp_path):
+    mlemb.save(model, tmp_path / "m.mlemb")
+    refitted = clone(model).fit(TEXTS, TAGS)
+    for copy in mlemb.load(tmp_path / "m.mlemb"), pickle.loads(pickle.dumps(model)), refitted:
+        np.testing.assert_array_equal(copy.predict_proba(NEW), model.predict_proba(NEW))
+
+
+def test_emoji_and_scripts_without_spaces_are_learned():
+    signs = str.maketrans("", "", " ")
+    words = {"bird": "🐦", "cat": "猫咪", "dog": "?!", "red": "แดง", "the": "的", "and": "和"}
+    texts = [" ".join(words.get(w, "了") for w in t.split()).translate(signs) for t in TEXTS + NEW]
+    fitted = MinCostClassifier(**QUICK).fit(texts[:120], TAGS)
+    assert fitted.predict(texts[120:], as_names=True) == NEW_TAGS
+
+
+def test_a_description_finds_a_label_without_rows():
+    Y = pd.DataFrame({name: [name in tags for tags in TAGS] for name in NAMES[:3]}).assign(x=False)
+    Y.iloc[::7, :3] = ~Y.iloc[::7, :3]
+    fitted = MinCostClassifier(
+        members=["mentions"], descriptions={"x": "goldfish"}, random_state=0
+    ).fit(TEXTS, Y)
+    with_it, without = fitted.predict_proba(["a goldfish", "a green"])[:, 3]
+    assert with_it > 5 * without
+
+
+def test_a_table_keeps_its_text_beside_its_other_columns(tmp_path):
+    def table(texts, tags):
+        hidden = [text.replace("red", "") for text in texts]
+        return pd.DataFrame({"body": hidden, "warmth": [1.5 * ("red" in t) for t in tags]})
+
+    blend = MinCostClassifier(members=["linear", "keywords", "mentions"], random_state=0)
+    pipeline = make_pipeline(TableEncoder(keep_text=True), blend).fit(table(TEXTS, TAGS), TAGS)
+    mlemb.save(pipeline, tmp_path / "m.mlemb")
+    new = table(NEW, NEW_TAGS)
+    assert mlemb.load(tmp_path / "m.mlemb").predict(new, as_names=True) == NEW_TAGS
+    row = new.iloc[[["cat" in tags for tags in NEW_TAGS].index(True)]]
+    assert mlemb.reasons(pipeline, row, "cat", table(TEXTS, TAGS)).features["value"][0] == "cat"
+    with pytest.raises(ValueError, match="1 other feature"):
+        blend.predict(NEW)
+    with pytest.raises(ValueError, match="leave out keep_text"):
+        make_pipeline(TableEncoder(keep_text=True), mlemb.PLST()).fit(new, NEW_TAGS)
+
+
+def test_a_member_of_ones_own_may_read_the_texts():
+    class Contains(HostMember):
+        view = "texts"
+
+        def fit(self, seed, sample):
+            return self
+
+        def evidence(self, X):
+            return np.array([[8.0 * (name in text) - 4 for name in NAMES] for text in X])
+
+    fitted = MinCostClassifier(members=[Contains()], random_state=0).fit(TEXTS, TAGS)
+    assert fitted.predict(NEW, as_names=True) == NEW_TAGS
+
+
+def test_a_frozen_model_is_stored_by_its_name(tiny_bert, tmp_path):
+    folder = shutil.copytree(tiny_bert, tmp_path / "bert")
+    members = ["linear", "meanings", "mentions"]
+    fitted = MinCostClassifier(members=members, text_model=folder, random_state=0).fit(TEXTS, TAGS)
+    # The matrix holds the embeddings in place of the words.
+    assert fitted.members_["loss"]["linear"] < 0.6
+    mlemb.save(fitted, tmp_path / "m.mlemb")
+    loaded = mlemb.load(tmp_path / "m.mlemb")
+    np.testing.assert_array_equal(loaded.predict_proba(NEW), fitted.predict_proba(NEW))
+    shutil.rmtree(folder)
+    with pytest.raises(OSError, match="bert"):
+        mlemb.load(tmp_path / "m.mlemb").predict(NEW)
+
+
+def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
+    folder, groups = shutil.copytree(tiny_bert, tmp_path / "bert"), np.arange(120) // 4
+    settings = {"text_model": folder, "fine_tune": True, "verbose": False, "random_state": 0}
+    fitted = MinCostClassifier(members=["transformer"], **settings).fit(TEXTS, TAGS, groups=groups)
+    judged = fitted.out_of_fold_.index
+    assert len(judged) == 24 == np.isin(groups, groups[judged]).sum()
+    assert fitted.members_["loss"]["transformer"] < 0.6
+    mlemb.save(fitted, tmp_path / "m.mlemb")
+    shutil.rmtree(folder)
+    loaded = mlemb.load(tmp_path / "m.mlemb")
+    np.testing.assert_array_equal(loaded.predict_proba(NEW), fitted.predict_proba(NEW))
+
+
+@pytest.mark.parametrize(
+    ("settings", "X", "cause"),
+    [
+        ({"fine_tune": True}, TEXTS, "needs a model to start from"),
+        ({"fine_tune": True, "text_model": "x"}, TEXTS[:9], "too few"),
+        ({"descriptions": {"catt": "a pet"}}, TEXTS, "did you mean 'cat'"),
+        ({"descriptions": ["a pet"]}, TEXTS, "a dict from label to text"),
+        ({"text_model": "x"}, np.eye(120), "needs raw text"),
+        ({}, pd.DataFrame({"body": TEXTS}), "keep_text=True"),
+        ({}, [f"w{i}" for i in range(120)], "No word occurs in two"),
+    ],
+)
+def test_mistakes_are_named(settings, X, cause):
+    with pytest.raises(ValueError, match=cause):
+        MinCostClassifier(**settings).fit(X, TAGS[: len(X)])
