@@ -22,7 +22,7 @@ from benchmarks.figures import ALL_SETS, FOLDER
 from benchmarks.mincost_peers import MEMBERS
 from benchmarks.result_file import ResultFile
 from benchmarks.tuning import Grid, Validation
-from mlemb.cli.shared import names
+from mlemb.cli.shared import names, numbers
 from mlemb.experiments import editing, read_config
 from mlemb.experiments.planning import Run, plan
 from mlemb.functional import decoding
@@ -30,6 +30,8 @@ from mlemb.functional import decoding
 MEASURES = ["macro_f1", "micro_f1"]
 # On tmc2007 the other peers take many times as long as all the rest of this benchmark.
 CHEAP_PEERS = ["logistic", "lightgbm"]
+SMALL_SETS = ["emotions", "birds", "medical", "cal500"]
+"""With under 250 test rows, one split says too little, so these get five."""
 
 Row = tuple[str, str, float]
 """How the labels were decided, a measure, and its value on the test rows."""
@@ -89,11 +91,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--datasets", type=names, default=ALL_SETS)
     parser.add_argument("--methods", type=names, default=["mincost", "peers"])
-    parser.add_argument("--split", type=int, default=0)
+    parser.add_argument("--splits", type=numbers, help="default: 0-4 on small sets, and else 0")
     parser.add_argument("--output", type=Path, default=FOLDER / "results" / "pooled_f1.csv")
     arguments = parser.parse_args()
-    output, split = ResultFile(arguments.output, ("dataset", "method", "split")), arguments.split
-    for name, method in itertools.product(arguments.datasets, arguments.methods):
+    output = ResultFile(arguments.output, ("dataset", "method", "split"))
+    wanted = (
+        (name, method, split)
+        for name in arguments.datasets
+        for split in arguments.splits or range(5 if name in SMALL_SETS else 1)
+        for method in arguments.methods
+    )
+    for name, method, split in wanted:
         if output.holds(name, method, split):
             continue
         first = (runs := runs_of(name, split))[0]

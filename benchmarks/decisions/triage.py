@@ -94,7 +94,7 @@ def judge(decisions: np.ndarray, Y: np.ndarray, per_row: bool) -> dict[str, floa
 
 
 def main() -> None:
-    """Measure each set, and record the means over the draws."""
+    """Measure what the output lacks, and record the means over the draws."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--datasets", type=names, default=["scene", "yeast", "tmc2007"])
     parser.add_argument("--split", type=int, default=0)
@@ -111,6 +111,8 @@ def main() -> None:
             ("triage_per_row", True, by_triage(p, Y, draws[:N_COMPARED], 1)),
             ("mapie", True, by_mapie(p, Y, draws[:N_COMPARED])),
         ]:
+            if output.holds(name, method, arguments.split):
+                continue
             found = pd.DataFrame(judge(each, Y, per_row) for each in decisions)
             run = {"dataset": name, "method": method, "split": arguments.split, "draws": len(found)}
             output.record(pd.DataFrame([run | dict(found.mean())]))
