@@ -16,6 +16,7 @@ from benchmarks import figures, targets
 from benchmarks.decisions import figures as decision_figures
 from benchmarks.figures import FOLDER, Measured, NotMeasuredError
 from benchmarks.generated.problems import PROBLEMS
+from benchmarks.text import figures as text_figures
 from mlemb.experiments import escaping, tables
 from mlemb.experiments.results import as_text
 
@@ -167,6 +168,22 @@ def encoders(measured: Measured) -> str:
     runs = figures.encoder_losses(measured)
     cells = [f"{tables.mean_and_error(r.mean, r.sem)} ({r.ratio:.2f})" for r in runs.itertuples()]
     return _wide(pd.Series(cells, runs.index), "encoder")
+
+
+@_table
+def text(measured: Measured) -> str:
+    """The fits of ``benchmarks.text``."""
+    rows = text_figures.on_all_rows(measured)
+    cells = rows.map(tables.number, digits=3).assign(
+        cpu_seconds=rows["cpu_seconds"].map(tables.number, digits=0)
+    )
+    return _render(cells.rename(columns=text_figures.TITLES))
+
+
+@_table
+def label_names(measured: Measured) -> str:
+    """The macro-F1 of ``benchmarks.text.label_names``."""
+    return _render(text_figures.on_few_rows(measured).map(tables.number, digits=3))
 
 
 @_table

@@ -19,6 +19,7 @@ from benchmarks.figures import (
     NotMeasuredError,
 )
 from benchmarks.generated.problems import PROBLEMS
+from benchmarks.text import figures as text
 
 Check = Callable[[Measured], tuple[bool, str]]
 CHECKS: dict[str, Check] = {}
@@ -44,8 +45,8 @@ def verdicts(measured: Measured) -> list[Verdict]:
     return found
 
 
-def _target(text: str) -> Callable[[Check], Check]:
-    return lambda check: CHECKS.setdefault(text, check)
+def _target(claim: str) -> Callable[[Check], Check]:
+    return lambda check: CHECKS.setdefault(claim, check)
 
 
 def _within(
@@ -291,6 +292,49 @@ def _triage(measured: Measured) -> tuple[bool, str]:
 def _label_errors(measured: Measured) -> tuple[bool, str]:
     ours, theirs = decisions.label_errors(measured).loc["mean", ["label_issues", "cleanlab"]]
     return ours > theirs, f"{ours:.3f} against {theirs:.3f}"
+
+
+def _at_least(pairs: dict[str, tuple[float, float]]) -> tuple[bool, str]:
+    details = [f"{name} {ours:.3f} against {least:.3f}" for name, (ours, least) in pairs.items()]
+    return all(ours >= least for ours, least in pairs.values()), "; ".join(details)
+
+
+@_target("On n-grams alone, MinCost reaches its marks on text in a third of release 12e6c92's time")
+def _ngrams(measured: Measured) -> tuple[bool, str]:
+    ours, release = (text.run(measured, "goemotions", name) for name in ("ngrams", "release"))
+    return _at_least(
+        {
+            "GoEmotions' micro-F1": (ours["micro_f1"], 0.59),
+            "macro-F1": (ours["macro_f1"], 0.49),
+            "times as fast": (release["cpu_seconds"] / ours["cpu_seconds"], 3),
+            "cooking's precision@1": (text.run(measured, "cooking", "ngrams").precision_at_1, 0.72),
+        }
+    )
+
+
+@_target("Frozen MiniLM reaches its mark on cooking, and does no harm on GoEmotions")
+def _frozen(measured: Measured) -> tuple[bool, str]:
+    ours, without = (text.run(measured, "goemotions", name) for name in ("frozen", "ngrams"))
+    return _at_least(
+        {
+            "cooking's precision@1": (text.run(measured, "cooking", "frozen").precision_at_1, 0.75),
+            "GoEmotions' micro-F1": (ours["micro_f1"], without["micro_f1"]),
+            "macro-F1": (ours["macro_f1"], without["macro_f1"]),
+        }
+    )
+
+
+@_target("Fine-tuned MiniLM reaches 0.605 and 0.523 on GoEmotions, and its twin in PyTorch")
+def _fine_tuned(measured: Measured) -> tuple[bool, str]:
+    ours, twin = (text.run(measured, "goemotions", name) for name in ("fine-tuned", "pytorch_twin"))
+    marks = {"micro_f1": 0.605, "macro_f1": 0.523}
+    return _at_least({text.TITLES[m]: (ours[m], max(twin[m], marks[m])) for m in marks})
+
+
+@_target("With eight rows a label, the labels' names raise macro-F1 by 0.03")
+def _label_names(measured: Measured) -> tuple[bool, str]:
+    without, named = text.on_few_rows(measured).loc["mean"]
+    return _at_least({"by": (named - without, 0.03)})
 
 
 @_target("A batch is no slower than a loop of the same fits")
