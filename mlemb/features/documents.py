@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mlemb.data.errors import warn
+
 
 @dataclass(frozen=True)
 class Documents:
@@ -51,7 +53,13 @@ def as_documents(X: Any, is_expected: bool = False) -> Documents | None:
         return None
     if not len(X):
         raise ValueError("X has no rows.")
-    return Documents(as_strings(X)[:, None], np.zeros((len(X), 0)))
+    texts = as_strings(X)
+    if len(blank := np.flatnonzero(texts == "")):
+        warn(
+            f"{len(blank):,} text(s) are blank or missing, the first of them row {blank[0]}. What "
+            "is predicted for them rests on no evidence."
+        )
+    return Documents(texts[:, None], np.zeros((len(X), 0)))
 
 
 def as_strings(cells: Any) -> np.ndarray:

@@ -46,7 +46,8 @@ def test_any_vector_of_strings_will_do(model, form):
 
 
 def test_a_missing_text_is_an_empty_one(model):
-    blank, *others = model.predict_proba(["", None, np.nan, pd.NA, " "])
+    with pytest.warns(UserWarning, match="5 text.* blank or missing"):
+        blank, *others = model.predict_proba(["", None, np.nan, pd.NA, " "])
     assert (others == blank).all()
 
 
