@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.metrics import precision_recall_curve
 from tqdm import tqdm
 
 from benchmarks.text import corpora
+from benchmarks.text.thresholds import best_threshold
 from benchmarks.text.torch_model import Twin, batches_by_length, tokenize
 
 EPOCHS = 3
@@ -38,12 +38,6 @@ def fit(texts: list[list[int]], Y: np.ndarray, checkpoint: Path) -> tuple[Twin, 
             states = [part.state_dict() for part in parts]
             torch.save([step, time.process_time() - start, *states], checkpoint)
     return twin, time.process_time() - start
-
-
-def best_threshold(y: np.ndarray, scores: np.ndarray) -> float:
-    """The least score to predict, for the best F1."""
-    precision, recall, thresholds = precision_recall_curve(y, scores)
-    return thresholds[np.argmax((precision * recall / (precision + recall + 1e-12))[:-1])]
 
 
 def main() -> None:

@@ -25,6 +25,8 @@ from mlemb.features.scaling import Scaler
 from mlemb.members import Sample
 from mlemb.members.rows import Inputs
 from mlemb.methods._shared import initialize, unknown_labels_error
+from mlemb.networks import Encoder
+from mlemb.networks.transformer import Transformer
 from mlemb.training.data import as_inputs
 
 # Between two batches these are dropped, and made again only if someone asks for them.
@@ -35,6 +37,8 @@ _FEW_ROWS = 8
 _NEW_TAGS = "; to learn them, name all labels in classes= in a new model's first partial_fit"
 # TSLE's own choice of l2 falls with the root of the number of rows, which a stream does not tell.
 _ASSUMED_ROWS = 2**14
+# A pretrained text model learns in few passes over the rows, and each is slow.
+_PRETRAINED_EPOCHS, _PRETRAINED_LEAST_STEPS = 3, 500
 
 
 def _trains_a_network(estimator: "Neural") -> bool:
@@ -114,6 +118,11 @@ class Neural(Trained):
 
     def _has_network(self) -> bool:
         return True
+
+    def _settings(self, n_rows: int, *, epochs: float, least: int, most: int) -> training.Settings:
+        if isinstance(self.encoder, Encoder) and isinstance(self.encoder.module, Transformer):
+            epochs, least = _PRETRAINED_EPOCHS, _PRETRAINED_LEAST_STEPS
+        return super()._settings(n_rows, epochs=epochs, least=least, most=most)
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
         if not (self.encoder is not None if fitted is None else isinstance(fitted, AsGiven)):

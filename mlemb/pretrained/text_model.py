@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -69,9 +69,17 @@ class TextModel:
         rate = 1e-4 * min((384 / module.width) ** 2, 3)
         return Encoder(module, {"params": params}, learning_rate=rate)
 
-    def tokenize(self, texts: Iterable[str]) -> np.ndarray:
-        """Padded ids, shape ``(n, length)``. Texts are cut at ``max_tokens``, with a warning."""
-        return self._contents.tokenizer(texts)
+    def tokenize(self, texts: Iterable[str], *, max_tokens: int | None = None) -> np.ndarray:
+        """Token ids, padded to the longest text, shape ``(n, length)``.
+
+        Args:
+            texts: Strings. Those that are too long are cut, with a warning.
+            max_tokens: A lower limit than the model's own, which makes ``encoder`` faster.
+        """
+        limit = self.max_tokens if max_tokens is None else max_tokens
+        if limit not in range(3, self.max_tokens + 1):
+            raise ValueError(f"max_tokens must be from 3 to {self.max_tokens}, not {limit!r}.")
+        return replace(self._contents.tokenizer, max_tokens=int(limit))(texts)
 
     def embed(self, texts: Iterable[str], *, verbose: bool | str = "auto") -> np.ndarray:
         """One vector a text, shape ``(n, width)``, by the model's own pooling or else the mean.

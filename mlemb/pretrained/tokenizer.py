@@ -39,7 +39,7 @@ class Tokenizer:
         if n_cut:
             warnings.warn(
                 f"{n_cut} of {len(texts)} texts are longer than the {self.max_tokens} tokens that "
-                "the text model takes. It reads only their beginnings.",
+                "the text model reads, and were cut there.",
                 stacklevel=3,
             )
         # Rounding up lets batches of similar texts share a compiled program.

@@ -121,6 +121,10 @@ def test_long_texts_are_cut_with_one_warning(folder):
         tokens = model.tokenize(["red cat dog", "red cat dog bird", "red cat dog " * 99])
     assert len(caught) == 1
     assert tokens.tolist() == [[2, 4, 7, 8, 3]] * 3
+    with pytest.warns(UserWarning, match="1 of 1 texts"):
+        assert model.tokenize(["red cat"], max_tokens=3).tolist() == [[2, 4, 3]]
+    with pytest.raises(ValueError, match="from 3 to 5"):
+        model.tokenize(["red cat"], max_tokens=6)
 
 
 def test_padding_is_the_tokenizers_and_never_part_of_a_text(folder):
@@ -181,8 +185,9 @@ def test_a_stored_model_is_read_on_first_use_and_must_be_unchanged(folder):
 
 def test_facle_trains_the_encoder_and_loads_without_code(model, tmp_path):
     tokens, Y = model.tokenize(["red cat", "a blue dog", "red dog", "blue cat"] * 8), np.eye(4)
-    facle = mlemb.FaCLE(encoder=model.encoder, n_steps=100, batch_size=16, random_state=0)
+    facle = mlemb.FaCLE(encoder=model.encoder, batch_size=16, random_state=0)
     facle.fit(tokens, np.tile(Y, (8, 1)))
+    assert facle.model_.config.training.n_steps == 500
     before, after = (e.variables["params"] for e in (model.encoder, facle.model_.config.encoder))
     assert not np.allclose(before["qkv_0"]["kernel"], after["qkv_0"]["kernel"])
     mlemb.save(facle, tmp_path / "model.mlemb")
