@@ -222,6 +222,34 @@ def label_errors(measured: Measured) -> str:
     return _render(decision_figures.label_errors(measured).map("{:.3f}".format))
 
 
+@_table
+def text_hidden_states(measured: Measured) -> str:
+    """Each pretrained model's difference from transformers."""
+    rows = measured.rows("text_hidden_states").set_index("model")
+    same = rows["same_tokens"].map({True: "yes", False: "no"})
+    return _render(pd.DataFrame({"same tokens": same, "error": rows["error"].map("{:.1e}".format)}))
+
+
+@_table
+def text_step_time(measured: Measured) -> str:
+    """A fine-tuning step beside PyTorch's, in each precision."""
+    rows = measured.rows("text_step_time").set_index("dtype")
+    times = (1e3 * rows[["mlemb", "pytorch"]]).map(_three_digits)
+    times.columns = ["mlemb, ms", "PyTorch, ms"]
+    times["times as fast"] = (rows["pytorch"] / rows["mlemb"]).map("{:.2f}".format)
+    return _render(times)
+
+
+@_table
+def text_heads(measured: Measured) -> str:
+    """FaCLE, TSLE and a linear head on one transformer."""
+    rows = measured.rows("text_heads").set_index("method")
+    names = {"micro_f1": "micro-F1", "macro_f1": "macro-F1", "f1": "example F1"}
+    scores = rows[[*names, "precision_at_1"]].map("{:.3f}".format)
+    scores["CPU seconds"] = rows["cpu_seconds"].astype(str)
+    return _render(scores.rename(columns=names | {"precision_at_1": "precision@1"}))
+
+
 def _figures(measured: Measured, config: str, metrics: tuple[str, ...]) -> pd.Series:
     """Each cell as text, for the metrics whose names start with any of those given."""
     cells = as_text(measured.summary(config))

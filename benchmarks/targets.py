@@ -394,6 +394,22 @@ def _encoders(measured: Measured) -> tuple[bool, str]:
     return ratios.max() <= 1.1, f"{found}, for {' '.join(ratios.idxmax())}"
 
 
+@_target("The hidden states of pretrained text models are within 1e-4 of those of transformers")
+def _hidden_states(measured: Measured) -> tuple[bool, str]:
+    rows = measured.rows("text_hidden_states")
+    met = rows["error"].max() <= 1e-4 and rows["same_tokens"].all()
+    return met, f"at most {rows['error'].max():.1e}, for {len(rows)} models"
+
+
+@_target("A fine-tuning step is at least 1.3 times as fast as PyTorch's in the same precision")
+def _fine_tuning_step(measured: Measured) -> tuple[bool, str]:
+    rows = measured.rows("text_step_time").set_index("dtype")
+    ratios = rows["pytorch"] / rows["mlemb"]
+    defaults = rows.loc["float32", "pytorch"] / rows.loc["bfloat16", "mlemb"]
+    found = [f"{ratio:.2f} times in {dtype}" for dtype, ratio in ratios.items()]
+    return ratios.min() >= 1.3, "; ".join([*found, f"{defaults:.2f} times with each one's default"])
+
+
 @_target("A fit from batches takes at most 20% more memory on 2 million rows than on 200,000")
 def _streaming(measured: Measured) -> tuple[bool, str]:
     peaks = measured.rows("streaming").pivot(index="method", columns="rows", values="peak_gb")

@@ -2,7 +2,7 @@
 
     python -m benchmarks.text.heads
 
-They learn from the first 5,000 texts of GoEmotions, cut at 32 tokens. Recorded runs are skipped.
+They learn from the first 3,200 texts of GoEmotions, cut at 32 tokens. Recorded runs are skipped.
 """
 
 import time
@@ -20,7 +20,7 @@ from benchmarks.text.thresholds import best_threshold
 from mlemb.pretrained.fine_tuning import fine_tune
 
 RESULTS = ResultFile(FOLDER / "results" / "text_heads.csv", ("dataset", "method", "seed"))
-N_TEXTS, MAX_TOKENS, N_STEPS, BATCH_SIZE = 5000, 32, 450, 32
+N_TEXTS, MAX_TOKENS, N_STEPS, BATCH_SIZE = 3200, 32, 300, 32
 
 
 def linear_head(model: mlemb.TextModel, X: Any, Y: Any, X_test: Any) -> tuple[Any, Any]:

@@ -16,6 +16,7 @@ from mlemb.functional import costs
 from mlemb.persistence import schema
 from mlemb.persistence.archive import ModelFileError, Reader
 from mlemb.persistence.encoding import is_fitted_name
+from mlemb.pretrained.text_model import TextModel
 
 
 def array_name(index: int) -> str:
@@ -26,8 +27,15 @@ def array_name(index: int) -> str:
 class Decoder:
     """The inverse of ``Encoder``, given the file and the user's own estimators and functions."""
 
-    def __init__(self, reader: Reader, estimators: list[Any], functions: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        estimators: list[Any],
+        functions: Mapping[str, Any],
+        text_model: TextModel | None = None,
+    ) -> None:
         self._reader, self._estimators, self._functions = reader, estimators, functions
+        self._text_model = text_model
         # An array that a file mentions many times takes its memory once.
         self._array = cache(reader.array)
 
@@ -70,6 +78,13 @@ class Decoder:
                 return self._functions[node["name"]]
             case "own_estimator":
                 return self._estimators[node["index"]]
+            case "text_model" if self._text_model is not None:
+                if self._text_model.checksum != node["fields"]["checksum"]:
+                    raise ModelFileError(
+                        f"it was fitted with the text model {show(node['fields']['name'])}, and "
+                        f"{self._text_model.name} has other files. Pass a copy of the same one"
+                    )
+                return self._text_model
             case tag if tag in schema.RECORDS:
                 names = schema.field_names(tag)
                 fields = {names.get(key, key): part for key, part in node["fields"].items()}

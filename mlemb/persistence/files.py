@@ -17,6 +17,7 @@ from mlemb.persistence.archive import ModelFileError
 from mlemb.persistence.decoding import Decoder, array_name
 from mlemb.persistence.encoding import Encoder, own_encoder
 from mlemb.persistence.upgrade import upgraded
+from mlemb.pretrained.text_model import TextModel
 from mlemb.training.data import pad_rows
 
 _MODEL, _METADATA = "model.json", "metadata.json"
@@ -43,13 +44,20 @@ def save(
     archive.write(Path(path), _members(model, _metadata_bytes(metadata)))
 
 
-def load(path: str | os.PathLike[str], *, trusted: Collection[str] = (), **functions: Any) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    trusted: Collection[str] = (),
+    text_model: TextModel | str | os.PathLike[str] | None = None,
+    **functions: Any,
+) -> Any:
     """Read a model that ``save`` wrote. Without ``trusted``, nothing in the file can run code.
 
     Args:
         path: The file.
         trusted: If the model has your own scikit-learn estimators, the names of the types that
             skops may rebuild. The error lists them; pass them only for a file that you trust.
+        text_model: Another copy of the model's frozen text model, by its folder or its name.
         **functions: Your own ``cost``, ``delta``, ``optimizer`` or ``encoder`` module, if the model
             was fitted with it.
 
@@ -60,11 +68,13 @@ def load(path: str | os.PathLike[str], *, trusted: Collection[str] = (), **funct
         raise ModelFileError(
             "trusted must be a list of type names. Load without it, and the error lists them."
         )
+    if not isinstance(text_model, TextModel | None):
+        text_model = TextModel.load(text_model)
     with archive.reading(Path(path)) as reader:
         content = reader.json(_MODEL)
         own.check_given(content["needs"], trusted, functions)
         estimators = own.unpack(reader, trusted) if content["needs"]["types"] else []
-        decode = Decoder(reader, estimators, functions).decode
+        decode = Decoder(reader, estimators, functions, text_model).decode
         model = decode(upgraded(content["model"], reader.version, decode))
         if type(last_step(model)) not in schema.ESTIMATORS.values():
             raise ModelFileError("it is damaged: it holds no estimator")

@@ -54,7 +54,10 @@ def read(name: str, revision: str | None) -> Contents:
     is_folder = Path(name).is_absolute()
     folder = Path(name) if is_folder else _download(name, revision, _SETTINGS)
     if not folder.is_dir():
-        raise FileNotFoundError(f"There is no folder {name}. Put the text model's files there.")
+        raise FileNotFoundError(
+            f"There is no folder {name}. If a saved model's text model has moved, load it with "
+            "mlemb.load(path, text_model=NEW_FOLDER) or --text-model."
+        )
     try:
         # The settings come first, so that a model is refused before its weights are fetched.
         module, tokenizer = _describe(folder)
@@ -74,6 +77,10 @@ class _LateBar(tqdm):
 
     def __init__(self, *arguments: Any, name: Any = None, **settings: Any) -> None:
         super().__init__(*arguments, **settings | {"delay": 2, "leave": False})
+
+    def display(self, *arguments: Any, **settings: Any) -> Any:
+        """The Hub's client renames its bars, which draws them despite the delay."""
+        return self.format_dict["elapsed"] > self.delay and super().display(*arguments, **settings)
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:

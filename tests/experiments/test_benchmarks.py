@@ -77,6 +77,8 @@ def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
     pd.DataFrame([times]).to_csv(tmp_path / "batching.csv", index=False)
     for name in ("fit_time.csv", "speed.csv", "scale.csv", "encoders.csv", "streaming.csv"):
         shutil.copy(FOLDER / "results" / name, tmp_path)
+    for file in FOLDER.glob("results/text*.csv"):
+        shutil.copy(file, tmp_path)
     write_made_up_decisions(tmp_path, benchmarks)
     template = (FOLDER / "results.template.md").read_text("utf-8")
     page = benchmarks.page(template, benchmarks.Measured(tmp_path))

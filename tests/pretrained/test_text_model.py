@@ -183,6 +183,17 @@ def test_a_stored_model_is_read_on_first_use_and_must_be_unchanged(folder):
         changed.embed(TEXTS)
 
 
+def test_a_model_file_takes_another_copy_of_its_text_model(model, folder, tmp_path):
+    holder = mlemb.PLST().fit(np.eye(3), np.eye(3))
+    holder.text_model_ = model
+    mlemb.save(holder, path := tmp_path / "model.mlemb")
+    assert mlemb.load(path).text_model_ == model
+    assert mlemb.load(path, text_model=folder).text_model_.name == str(folder)
+    edit(folder / "config.json", layer_norm_eps=0.1)
+    with pytest.raises(mlemb.ModelFileError, match="has other files"):
+        mlemb.load(path, text_model=folder)
+
+
 def test_facle_trains_the_encoder_and_loads_without_code(model, tmp_path):
     tokens, Y = model.tokenize(["red cat", "a blue dog", "red dog", "blue cat"] * 8), np.eye(4)
     facle = mlemb.FaCLE(encoder=model.encoder, batch_size=16, random_state=0)
