@@ -13,6 +13,8 @@ from pathlib import Path
 import jax
 import pytest
 
+import mlemb
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The tests spend their time compiling small programs, and hardly any running them. The processes
 # that they start, and the notebooks, read the same settings from the environment.
@@ -29,6 +31,9 @@ if jax.__version_info__[:2] == (0, 10):
     FLAGS = " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + FLAGS
 os.environ["MPLBACKEND"] = "agg"
+# Tests move XDG_CACHE_HOME, and the pretrained model should be downloaded only once.
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+os.environ.setdefault("HF_HOME", str(USER_CACHE / "huggingface"))
 
 
 def pytest_configure(config):
@@ -120,3 +125,12 @@ def tiny_bert(tmp_path_factory):
     """The folder of a one-layer BERT with random weights, which spells out unknown words."""
     write = runpy.run_path(str(Path(__file__).parent / "tests" / "pretrained" / "tiny.py"))["write"]
     return write(tmp_path_factory.mktemp("tiny-bert"))
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The smallest real text model."""
+    try:
+        return mlemb.TextModel.load("sentence-transformers/all-MiniLM-L6-v2")
+    except OSError as error:
+        pytest.skip(f"needs Hugging Face: {error}")

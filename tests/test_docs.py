@@ -53,9 +53,11 @@ def _folder(tmp_path, monkeypatch):
 
 
 @each(lambda page: blocks(page, "python"))
-def test_python_examples_run(page):
+def test_python_examples_run(page, request):
     names = {}
     for block in blocks(page, "python"):
+        if "MiniLM" in block:
+            request.getfixturevalue("minilm")
         exec(compile(block, page.name, "exec"), names)
     assert names.keys() > {"__builtins__"}
 
@@ -75,7 +77,9 @@ def test_the_example_config_is_read():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
-def test_a_notebook_runs_and_holds_its_outputs(path, monkeypatch):
+def test_a_notebook_runs_and_holds_its_outputs(path, monkeypatch, request):
+    if "MiniLM" in path.read_text("utf-8"):
+        request.getfixturevalue("minilm")
     monkeypatch.delenv("MPLBACKEND")
 
     def kinds(notebook):

@@ -9,7 +9,7 @@ Examples:
 
 import argparse
 
-from mlemb.cli import reading, shared
+from mlemb.cli import reading, shared, text
 from mlemb.experiments import tables
 
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top", type=shared.count, default=50, metavar="K", help="how many to list (default: 50)")
     add("--id", metavar="COLUMN", help="a column to copy to the output; it is no feature")
     add("--groups", metavar="COLUMN", help="what tells the rows of one customer or document")
+    text.add_settings(parser, can_fine_tune=False)
     shared.add_settings(add, "a setting of mincost")
     add("--seed", type=int, default=0, help="seeds the fit (default: 0)")
     add("--json", action="store_true", help="print JSON in place of CSV")
@@ -31,12 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Fit, and write one line for each doubtful label."""
     if arguments.output:
-        shared.check_output(arguments.output, [arguments.data, arguments.labels])
+        inputs = [arguments.data, arguments.labels, arguments.descriptions]
+        shared.check_output(arguments.output, inputs)
 
     from mlemb.data.selection import select
     from mlemb.experiments.dataset_model import DatasetModel, new_classifier
 
-    classifier = new_classifier("mincost", None, dict(arguments.settings), arguments.seed)
+    settings = dict(arguments.settings) | text.settings(arguments)
+    classifier = new_classifier("mincost", None, settings, arguments.seed)
     kinds, copied = dict(arguments.kinds), [arguments.id] if arguments.id else []
     as_text = [*shared.names(arguments.text_columns or ""), *copied]
     data = reading.load(arguments, **{"text_columns": as_text} if copied else {})
@@ -52,12 +55,12 @@ def main(arguments: argparse.Namespace) -> int:
     for name in ids:
         issues.insert(1, "id", data.X[name].fillna("").to_numpy()[issues["row"]])
     issues = issues.assign(row=issues["row"] + 1).round({"probability": 6})
-    text = tables.render(list(issues), issues.itertuples(index=False), "csv")
+    table = tables.render(list(issues), issues.itertuples(index=False), "csv")
     if arguments.output:
         with shared.writing(arguments.output) as file:
-            file.write(f"{text}\n".encode())
+            file.write(f"{table}\n".encode())
     if arguments.json:
         shared.print_json(issues.to_dict("records"))
     elif not arguments.output:
-        print(text)
+        print(table)
     return 0

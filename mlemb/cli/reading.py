@@ -48,6 +48,9 @@ def add_model(parser: argparse.ArgumentParser, *, takes_cost: bool = True) -> No
     parser.add_argument(
         "model", type=shared.path, metavar="MODEL", help="a file that mlemb fit wrote"
     )
+    parser.add_argument(
+        "--text-model", metavar="NAME", help="another copy of the model's frozen text model"
+    )
     if takes_cost:
         deciding.add_goal(parser, "that of the fit; only mincost takes another")
     else:
@@ -84,7 +87,7 @@ def open_model(arguments: argparse.Namespace) -> "DatasetModel":
     from mlemb.experiments.dataset_model import DatasetModel
 
     shared.cache_compilations()
-    model = DatasetModel.read(arguments.model)
+    model = DatasetModel.read(arguments.model, arguments.text_model)
     if rules := deciding.rules(arguments):
         model.obey(rules)
     if model.encoding and arguments.encoding is None:

@@ -9,11 +9,12 @@ from mlemb.cli import shared
 from mlemb.data.errors import DataError, show_some, within
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, *, can_fine_tune: bool = True) -> None:
     """Declare the settings of ``MinCostClassifier`` for text."""
     add = parser.add_argument_group("text (mincost only)").add_argument
     add("--text-model", metavar="NAME", help="a pretrained model on Hugging Face, or its folder")
-    add("--fine-tune", action="store_true", help="train that model, in place of keeping it frozen")
+    if can_fine_tune:
+        add("--fine-tune", action="store_true", help="train that model, and do not keep it frozen")
     add(
         "--descriptions",
         type=shared.path,
@@ -25,7 +26,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 def settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those that were given."""
     names = ("text_model", "fine_tune", "descriptions")
-    given = {name: value for name in names if (value := vars(arguments)[name]) not in (None, False)}
+    found = {name: vars(arguments).get(name) for name in names}
+    given: dict[str, Any] = {k: value for k, value in found.items() if value not in (None, False)}
     if given and (method := vars(arguments).get("method", "mincost")) != "mincost":
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} is for mincost, not {method}.")
     if "descriptions" in given:

@@ -14,7 +14,7 @@ from scipy.special import expit
 from mlemb._settings import COUNT, MODEL, Rule, either
 from mlemb.estimators import blending, texts
 from mlemb.estimators.decoders import LeastCost
-from mlemb.estimators.fit import Decoder, Goal, Job
+from mlemb.estimators.fit import Decoder, Evidence, Goal, Job
 from mlemb.estimators.mixins import CostSensitive
 from mlemb.estimators.validation import check_cost, check_count
 from mlemb.features import Features
@@ -110,12 +110,7 @@ class MinCostClassifier(CostSensitive):
 
     def expected_cost(self, X: Any, cost: CostLike | None = None) -> np.ndarray:
         """What each row's prediction is expected to cost, shape ``(n,)``."""
-        if (judged := self._decoder.out_of_fold) and judged.weights.sum() < _FEW_ROWS:
-            warnings.warn(
-                f"Expected costs from {judged.weights.sum():.0f} effective training rows are "
-                "guesses, and probably too low.",
-                stacklevel=2,
-            )
+        self._warn_of_few_rows()
         return self._decode(X, self._decoder.decide, self._goal(cost))[1]
 
     def explain(
@@ -249,6 +244,27 @@ class MinCostClassifier(CostSensitive):
         """Fit the host's members, and then the stack and the joint model to all evidence."""
         self.n_rows_ = len(sample.labels)
         return blending.assemble(self._members(sample), sample, self.seed_, models)
+
+    def _outputs(self, X: Any, cost: CostLike | None, with_risks: bool) -> dict[str, np.ndarray]:
+        """Labels, probabilities and perhaps expected costs, from one pass through the members."""
+        decoder, goal = self._decoder, self._goal(cost)
+
+        def decode(evidence: Evidence) -> dict[str, np.ndarray]:
+            labels, risks = decoder.decide(evidence, goal)
+            found = {"labels": labels, "probability": decoder.probabilities(evidence, goal.rules)}
+            return found | ({"expected_cost": risks} if with_risks else {})
+
+        if with_risks:
+            self._warn_of_few_rows()
+        return self._decode(X, decode)
+
+    def _warn_of_few_rows(self) -> None:
+        if (judged := self._decoder.out_of_fold) and judged.weights.sum() < _FEW_ROWS:
+            warnings.warn(
+                f"Expected costs from {judged.weights.sum():.0f} effective training rows are "
+                "guesses, and probably too low.",
+                stacklevel=3,
+            )
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
         if fitted is None and (documents := as_documents(X)) is not None:

@@ -17,6 +17,7 @@ from mlemb.data import Dataset
 from mlemb.data.errors import DataError, Option, show_some, warn
 from mlemb.data.selection import select
 from mlemb.estimators.any_model import label_scores, reads_text
+from mlemb.estimators.mincost import MinCostClassifier
 from mlemb.estimators.triage import Triage
 from mlemb.experiments import evaluation
 from mlemb.experiments.building import build
@@ -117,7 +118,7 @@ class DatasetModel:
         return cls(promising(pipeline).fit(data.X, Y, **routed), data.layout, encoding)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, text_model: str | None = None) -> Self:
         """Open a model file that has a layout among its metadata."""
         metadata = persistence.read_metadata(path)
         layout = metadata.get("layout")
@@ -126,7 +127,7 @@ class DatasetModel:
                 f"{path} does not say how its training file was read. Write it with mlemb fit, or "
                 "with mlemb.save(model, path, metadata={'layout': data.layout})."
             )
-        model = cls(persistence.load(path), layout, metadata.get("encoding"))
+        model = cls(persistence.load(path, text_model=text_model), layout, metadata.get("encoding"))
         if getattr(model.classifier, "n_labels_", None) != len(model.labels):
             raise ValueError(f"{path} holds no classifier for the labels that its layout names.")
         return model
@@ -197,20 +198,17 @@ class DatasetModel:
             problem = f"A {type(model).__name__} model cannot weigh costs anew. Fit with "
             raise DataError(problem, Option("method", "mincost"))
         X = self._features(data)
-        if self.triage:
-            decisions = self.triage.decide(label_scores(model, X))
-            outputs = {"labels": decisions == 1, "review": np.isnan(decisions)}
-        elif top_k:
-            outputs = {"labels": _best_scored(model, label_scores(model, X), top_k)}
+        name = "probability" if hasattr(model, "predict_proba") else "score"
+        if self.triage or top_k:
+            found = label_scores(model, X)
+            outputs = self._by_scores(found, top_k or 0) | {name: found}
+        elif isinstance(model, MinCostClassifier) and (scores or risks):
+            outputs = model._outputs(X, cost, risks)
         else:
             outputs = {"labels": model.predict(X, **decision) == 1}
-        if scores and hasattr(model, "predict_proba"):
-            outputs["probability"] = model.predict_proba(X)
-        elif scores:
-            outputs["score"] = model.decision_function(X)
-        if risks:
-            outputs["expected_cost"] = model.expected_cost(X, **decision)
-        return outputs
+            outputs |= {name: label_scores(model, X)} if scores else {}
+            outputs |= {"expected_cost": model.expected_cost(X, **decision)} if risks else {}
+        return {key: values for key, values in outputs.items() if scores or key != name}
 
     def evaluate(self, data: Dataset, cost: Any = None) -> dict[str, Any]:
         """The costs and metrics of the predictions, overall and for each label."""
@@ -235,6 +233,12 @@ class DatasetModel:
         elif len(self._steps) == 1 and not isinstance(X, pd.DataFrame):
             X = _without_nan(X)
         return X
+
+    def _by_scores(self, scores: np.ndarray, k: int) -> dict[str, np.ndarray]:
+        if not self.triage:
+            return {"labels": _best_scored(self.classifier, scores, k)}
+        decisions = self.triage.decide(scores)
+        return {"labels": decisions == 1, "review": np.isnan(decisions)}
 
     def _features(self, data: Dataset) -> Any:
         """What its last step takes."""

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from flax import struct
 from jax import Array
+from sklearn.preprocessing import normalize
 
 from mlemb import training
 from mlemb.networks.mlp import add_bias
@@ -160,7 +161,9 @@ def _first_head(labels: np.ndarray, counts: np.ndarray, width: int, vectors: Any
     prior = (np.sum(counts * labels, 0) + 0.5) / (counts.sum(0) + 1)
     kernel = np.zeros((width, len(prior)), np.float32)
     if vectors is not None:
-        unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        if np.shape(vectors) != kernel.T.shape or not np.isfinite(vectors).all():
+            raise ValueError(f"label_vectors must be finite, with shape {kernel.T.shape}.")
+        unit = normalize(vectors)
         kernel += _NAME_SCALE * (unit - unit.mean(0)).T
     return {"kernel": kernel, "bias": np.log(prior / (1 - prior), dtype=np.float32)}
 

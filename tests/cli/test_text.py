@@ -1,5 +1,6 @@
 """Raw text on the command line."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,23 @@ def test_the_text_options_reach_the_model(run, notes, tiny_bert):
     assert model.text_model_ == mlemb.TextModel.load(tiny_bert)
     rows = run("predict m.mlemb notes.csv --json").json["rows"]
     assert ["|".join(row["labels"]) for row in rows] == notes["tags"].tolist()
+
+
+def test_a_model_predicts_with_a_copy_of_its_text_model(run, notes, tiny_bert, monkeypatch):
+    shutil.copytree(tiny_bert, "bert")
+    run('fit notes.csv --labels tags -o m.mlemb --set members=["meanings"] --text-model bert')
+    before = run("predict m.mlemb notes.csv --scores --expected-cost --json").json
+    Path("bert").rename("copy")
+    assert "bert" in run("predict m.mlemb notes.csv").error
+    embed, calls = mlemb.TextModel.embed, []
+    monkeypatch.setattr(mlemb.TextModel, "embed", lambda *a, **k: calls.append(1) or embed(*a, **k))
+    after = run("predict m.mlemb notes.csv --scores --expected-cost --json --text-model copy")
+    assert (after.json, len(calls)) == (before, 1)
+
+
+def test_issues_takes_the_text_options(run, notes):
+    Path("labels.csv").write_text("label,description\ncow,a calf\n")
+    assert "'cow'" in run("issues notes.csv --labels tags --descriptions labels.csv").error
 
 
 @pytest.mark.parametrize(

@@ -58,3 +58,8 @@ def test_label_names_speak_for_a_label_without_rows(model):
 def test_ids_of_another_tokenizer_are_refused(model):
     with pytest.raises(ValueError, match="another model's tokenizer"):
         fine_tune(model, model.tokenize(TEXTS) * 1000, Y, seed=0)
+
+
+def test_label_vectors_of_another_shape_are_refused(model):
+    with pytest.raises(ValueError, match="label_vectors must be finite, with shape"):
+        fit(model, Y, label_vectors=model.embed(WORDS[:2]))

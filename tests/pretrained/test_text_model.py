@@ -49,12 +49,9 @@ def hidden_states(model, texts):
     return [rows[ids != 0] for rows, ids in zip(states, tokens, strict=True)]
 
 
-def test_minilm_equals_transformers():
+def test_minilm_equals_transformers(minilm):
     """benchmarks/text/hidden_states.py wrote the reference."""
-    try:
-        model = TextModel.load(MINILM)
-    except OSError as error:
-        pytest.skip(f"needs Hugging Face: {error}")
+    model = minilm
     with np.load(Path(__file__).with_name("minilm.npz")) as theirs:
         texts = theirs["texts"].tolist()
         np.testing.assert_array_equal(model.tokenize(texts), theirs["tokens"])
