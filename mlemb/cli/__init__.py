@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as head, has left. Python would fail to flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError, FloatingPointError) as error:
         report("error", error)
         return 1
     except MemoryError as error:

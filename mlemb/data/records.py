@@ -55,9 +55,17 @@ def read_json(pieces: Iterator[str], options: Options) -> Iterator[list[Record]]
         start += piece.count("\n")
 
 
+def whole_characters(text: str) -> str:
+    """Text that was cut inside an emoji holds half a character, which UTF-8 cannot. Mark it."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def _loads(text: str, start: int) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        if re.search(r"\\u[dD][89a-fA-F]", text):
+            value = json.loads(whole_characters(json.dumps(value, ensure_ascii=False)))
+        return value
     except (ValueError, RecursionError) as error:
         line, problem = start + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
         raise DataError(f"line {line} is not valid JSON: {one_line(problem)}") from error

@@ -14,13 +14,14 @@ from mlemb.members.rows import view
 from mlemb.methods import mincost
 from mlemb.methods.mincost import combining
 from mlemb.methods.mincost.members import cross_fit
-from mlemb.methods.mincost.recall import Recall
+from mlemb.methods.mincost.recall import Recall, TextRecall
 from mlemb.training import TrainingData
 from mlemb.training.data import bucket, pad_rows
 
 _FEWEST_GROUPS = 4
 # From this many rows on, a member that fits once leaves out a tenth of them and not a fifth.
 _MANY_ROWS = 5000
+_MOST_UNEVEN = 2.5
 _STRENGTHS = np.logspace(-1.5, 2, 15)
 _RECALLED_LABELS = 2**22
 
@@ -68,6 +69,8 @@ def assemble(
     }
     real = rows < len(sample.labels)
     rows, judged = rows[real], judged.take(real)
+    if found is not None and isinstance(sample.X, Views):
+        found = copies.find(sample.replace(X=sample.X.identity, groups=None))
     if found is not None:
         fitted["copies"], strength = _recall(found, sample, rows, judged.probabilities)
         stack, columns = stack.replace(strength=strength), [*columns, "copies", "copies"]
@@ -85,7 +88,7 @@ def _arranged(
     sample = copies.grouped(sample, found, seed)
     rows, n = combining.judged_rows(seed, _labels_of(sample)), len(sample.labels)
     if any(member.on_host and member.fits_once for member in members.values()):
-        judged = sample.folds(seed, FOLDS if n < _MANY_ROWS else 2 * FOLDS) == 0
+        judged = _one_fold(sample, seed, FOLDS if n < _MANY_ROWS else 2 * FOLDS)
     elif isinstance(sample.X, Views) and len(rows) < n:
         # A fit on text is costly. With the sample in few folds, the others need no fit.
         judged = sample.folds(seed, FOLDS) < max(round(FOLDS * len(rows) / n), 1)
@@ -93,6 +96,19 @@ def _arranged(
         return sample, found, rows
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[: len(rows)]
     return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
+
+
+def _one_fold(sample: Sample, seed: int, count: int) -> np.ndarray:
+    """The rows of the fold whose size is nearest to an even share, which groups may upset."""
+    folds = sample.folds(seed, count)
+    sizes = np.bincount(folds)
+    errors = np.abs(np.log(sizes * count / len(folds)))
+    if errors.min() > np.log(_MOST_UNEVEN):
+        raise ValueError(
+            f"One row in {count} must be held out to judge the fit. That takes finer groups: "
+            f"one fold has {sizes.max():,} of {len(folds):,} rows."
+        )
+    return folds == errors.argmin()
 
 
 def _labels_of(sample: Sample) -> TrainingData:
@@ -126,7 +142,8 @@ def _recall(
     kept = np.argsort(-sizes, kind="stable")[:room]
     points = np.full((room, found.points.shape[1]), np.inf, np.float32)
     points[: len(kept)] = found.points[first[kept]]
-    member = Recall(found.projection, points, pad_rows(counts[kept], room), found.radius)
+    cls = TextRecall if isinstance(sample.X, Views) else Recall
+    member = cls(found.projection, points, pad_rows(counts[kept], room), found.radius)
     return member, float(_STRENGTHS[np.argmax(fits)])
 
 

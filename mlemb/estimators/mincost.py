@@ -169,9 +169,10 @@ class MinCostClassifier(CostSensitive):
         """
         judged, most = self._judged("label_issues"), k if k is None else check_count(k, "k")
         if len(judged.rows) < self.n_rows_:
+            advice = "without fine_tune" if self.fine_tune else "on parts of that size"
             warnings.warn(
                 f"The fit judged a sample of {len(judged.rows):,} of the {self.n_rows_:,} rows, "
-                "and only those are listed. For all, fit on parts of that size.",
+                f"and only those are listed. For all, fit {advice}.",
                 stacklevel=2,
             )
         labels = np.where(judged.labels < 0, np.nan, judged.labels)

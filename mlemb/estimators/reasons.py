@@ -1,6 +1,5 @@
 """Why a model gave one row's label its score."""
 
-import re
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -20,11 +19,12 @@ from mlemb.estimators.any_model import label_scores, last_step
 from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count, check_labels
+from mlemb.features.documents import as_strings
+from mlemb.features.ngrams import TOKEN
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.members.rows import Inputs, view
 
 _N_STAND_INS = 16
-_WORD = re.compile(r"\w+")
 
 
 class Reasons(NamedTuple):
@@ -135,7 +135,7 @@ def _changes(model: Any, row: Any, X: Any) -> Iterator[tuple[Any, Any, Any]]:
             yield column, value, sp.csr_array((others, row.indices, row.indptr), row.shape).copy
         return
     if row.ndim == 1:
-        for word, rest in _without_each_word(row[0]):
+        for word, rest in _without_each_word(as_strings(row)[0]):
             yield "text", word, np.array([rest], object).copy
         return
     picks = np.random.default_rng(0).permutation(len(X))[:_N_STAND_INS]
@@ -162,12 +162,12 @@ def _kinds(model: Any) -> dict[str, str]:
 
 
 def _without_each_word(text: str) -> Iterator[tuple[str, str]]:
-    for word in dict.fromkeys(map(str.lower, _WORD.findall(text))):
+    for word in dict.fromkeys(map(str.lower, TOKEN.findall(text))):
         yield word, _without(word, text)
 
 
 def _without(word: str, text: str) -> str:
-    return _WORD.sub(lambda found: "" if found[0].lower() == word else found[0], text)
+    return TOKEN.sub(lambda found: "" if found[0].lower() == word else found[0], text)
 
 
 def _with_values(row: pd.DataFrame, name: Any, values: Any) -> pd.DataFrame:

@@ -73,16 +73,13 @@ def describe(label_names: list[str], descriptions: Mapping[Any, str] | None) -> 
     """Each label's description, or else its name as words. Empty for a name without a letter."""
     given = {}
     for label, text in (descriptions or {}).items():
-        if str(label) in label_names:
-            given[str(label)] = text
-        elif isinstance(label, int | np.integer) and 0 <= label < len(label_names):
-            given[label_names[label]] = text
-        else:
+        if str(label) not in label_names:
             raise DataError(
                 Option("descriptions"),
                 f" names the label {label!r}{suggest(str(label), label_names)}, but the labels "
                 f"are {show_some(label_names)}.",
             )
+        given[str(label)] = text
     return [given.get(name) or _as_words(name) for name in label_names]
 
 
@@ -113,6 +110,6 @@ def members(
 
 def worth_their_time(usual: list[str], views: Views) -> list[str]:
     """Of the members for a matrix, those that add to the members for text."""
-    if views.has_other_columns or len(views.texts) <= _FEW_TEXTS:
+    if views.n_others or len(views.texts) <= _FEW_TEXTS:
         return usual
     return [name for name in usual if name in ("kernel", "network") and views.embeddings.size]

@@ -16,6 +16,11 @@ from mlemb.functional import costs
 from mlemb.networks.encoder import Encoder, as_encoder
 from mlemb.training.data import as_labels
 
+_TAGS = (
+    "or a list of tags a row, but it holds text. Make lists of it, as with "
+    "[cell.split(',') for cell in y]."
+)
+
 
 def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
     """Return finite features as a float array or CSR, and record or check their names."""
@@ -72,7 +77,9 @@ def check_labels(y: Any, *, name: str = "y", n_labels: int | None = None) -> np.
         labels = as_labels(y)
         labels = labels.astype(float) if labels.dtype == object else labels
     except (TypeError, ValueError):
-        raise ValueError(f"{expected}, or a list of tags a row, but it holds text.") from None
+        raise ValueError(f"{expected}, {_TAGS}") from None
+    if labels.dtype.kind in "US":
+        raise ValueError(f"Unknown label type: {expected}, {_TAGS}")
     if labels.dtype.kind not in "biuf":
         raise ValueError(f"Unknown label type: {expected}, but its dtype is {labels.dtype}.")
     if labels.ndim != 2 or labels.shape[1] == 0:

@@ -54,6 +54,8 @@ def as_documents(X: Any, is_expected: bool = False) -> Documents | None:
     if not len(X):
         raise ValueError("X has no rows.")
     texts = as_strings(X)
+    if any(texts) and not any(isinstance(cell, str) for cell in X):
+        raise ValueError("The model was fitted on raw text, but X holds no string.")
     if len(blank := np.flatnonzero(texts == "")):
         warn(
             f"{len(blank):,} text(s) are blank or missing, the first of them row {blank[0]}. What "

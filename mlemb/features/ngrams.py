@@ -20,7 +20,7 @@ from mlemb.features.table_cells import fold
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 # Accents and vowel signs are parts of words, though \w leaves them out.
 _MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0dff"
-_TOKEN = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S")
+TOKEN = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S")
 _LEAST_ROWS, _MOST_TERMS = 2, 200_000
 # Character n-grams take about 50 bytes a character in a fit, and add little to long texts.
 _MOST_CHARACTERS, _LEAST_REACH = 2**23, 64
@@ -88,7 +88,7 @@ def unit_rows(X: sp.csr_array) -> sp.csr_array:
 
 def words(text: str) -> list[str]:
     """The tokens of a text, and each pair of neighbours with a space between them."""
-    tokens = _TOKEN.findall(fold(text))
+    tokens = TOKEN.findall(fold(text))
     return [*tokens, *map(" ".join, pairwise(tokens))]
 
 

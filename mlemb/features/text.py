@@ -1,7 +1,10 @@
 """From raw text to the views that the members of a blend take."""
 
+import hashlib
+import json
 import warnings
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +13,7 @@ import scipy.sparse as sp
 from mlemb.features.documents import Documents
 from mlemb.features.ngrams import NGrams, unit_rows
 from mlemb.features.scaling import Features, Scaler, Unscaled
+from mlemb.features.table_cells import fold
 
 if TYPE_CHECKING:
     from mlemb.pretrained.text_model import TextModel
@@ -27,7 +31,7 @@ class Views:
         ngrams: Their tf-idf, and that of character n-grams.
         embeddings: The frozen text model's vectors; no columns without one.
         texts: One string a row.
-        has_other_columns: Whether the matrix holds more than the texts.
+        n_others: How many of the matrix's first columns are not from the texts.
     """
 
     matrix: Any
@@ -35,15 +39,25 @@ class Views:
     ngrams: sp.csr_array
     embeddings: np.ndarray
     texts: np.ndarray
-    has_other_columns: bool
+    n_others: int
 
     @property
     def shape(self) -> tuple[int, int]:
         """That of the matrix."""
         return self.matrix.shape
 
+    @property
+    def identity(self) -> np.ndarray:
+        """A digest of each row. The matrix knows neither word order nor the end of a long text."""
+        others = sp.csr_array(self.matrix[:, : self.n_others]).sorted_indices()
+        digests = []
+        for text, (start, end) in zip(self.texts, pairwise(others.indptr), strict=True):
+            row = fold(text), others.indices[start:end].tolist(), others.data[start:end].tolist()
+            digests.append(hashlib.blake2b(json.dumps(row).encode()).digest())
+        return np.frombuffer(b"".join(digests), "<i2").reshape(len(digests), -1) / np.float32(2**15)
+
     def __getitem__(self, which: Any) -> Self:
-        views = {name: v[which] for name, v in vars(self).items() if not isinstance(v, bool)}
+        views = {name: v[which] for name, v in vars(self).items() if name != "n_others"}
         return replace(self, **views)
 
 
@@ -84,7 +98,7 @@ class TextFeatures:
         if not views.matrix.shape[1]:
             raise ValueError(
                 f"No word occurs in two of these {len(weights):,} texts, so there is nothing to "
-                "learn from. Give more rows, or a text_model."
+                "learn from. Give more rows, or a text_model without fine_tune."
             )
         scaler = Scaler.fit(views.matrix, weights) if scale else Unscaled()
         # A text without a known word is nothing unusual, and has other views.
@@ -117,7 +131,7 @@ class TextFeatures:
         else:
             own = [embeddings := self.model.embed(texts, verbose=verbose)]
         matrix, ngrams = _side_by_side([X.table, *own]), _side_by_side(words + characters)
-        return Views(matrix, _side_by_side(present), ngrams, embeddings, texts, self.n_others > 0)
+        return Views(matrix, _side_by_side(present), ngrams, embeddings, texts, self.n_others)
 
 
 def _side_by_side(blocks: list[Any]) -> Any:

@@ -19,6 +19,13 @@ MEMBERS: dict[str, type] = {
     "boosting": Boosting,
 }
 """The members that have a name. ``register`` adds to them."""
+_NEEDS = {
+    "ngrams": "raw text",
+    "keywords": "raw text",
+    "mentions": "raw text, and labels with names or descriptions",
+    "meanings": "raw text, a frozen text_model, and labels with names or descriptions",
+    "transformer": "raw text, a text_model, and fine_tune=True",
+}
 
 
 def choose(given: Any, at_hand: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -49,6 +56,8 @@ def _member(given: Any, at_hand: Mapping[str, Any]) -> Any:
         return given
     if MODEL[0](given):
         return Wrapped(given)
+    if isinstance(given, str) and given in _NEEDS:
+        raise ValueError(f"The member {given!r} needs {_NEEDS[given]}.")
     raise ValueError(
         f"Unknown member {given!r} in members. Use {', '.join([*MEMBERS, *at_hand])}, a Member or "
         "a HostMember, or a scikit-learn model."

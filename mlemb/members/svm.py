@@ -97,11 +97,12 @@ class Svm(HostMember):
         probes = sample.replace(labels=sample.labels[:, np.argsort(draws)[:count]])
         training, check = probes.take(~held_out), probes.take(held_out)
         least, best = np.inf, _STRENGTHS[0]
+        blind = check.weights @ np.nansum((training.prior - check.labels) ** 2, 1)
         for strength in _STRENGTHS:
             estimates = self.replace(C=strength).fit(seed, training)._estimates(check.X)
             error = check.weights @ np.nansum((np.clip(estimates, 0, 1) - check.labels) ** 2, 1)
-            # Under a strong l1 penalty the first steps may change nothing.
-            if error > least * 1.001:
+            # Under a strong l1 penalty the first steps learn nothing, and their errors are noise.
+            if error > least * 1.001 and least < 0.95 * blind:
                 break
             least, best = min((least, best), (error, strength))
         return float(best)

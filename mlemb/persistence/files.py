@@ -78,6 +78,8 @@ def load(
         model = decode(upgraded(content["model"], reader.version, decode))
         if type(last_step(model)) not in schema.ESTIMATORS.values():
             raise ModelFileError("it is damaged: it holds no estimator")
+        if text_model is not None:
+            _adopt(text_model, model)
         reader.bytes(_METADATA)  # Damage anywhere in a file should come to light.
     _check_encoder(last_step(model))
     return model
@@ -87,6 +89,17 @@ def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The metadata that were given to ``save``, or an empty dict. The model is not read."""
     with archive.reading(Path(path)) as reader:
         return dict(reader.json(_METADATA))
+
+
+def _adopt(text_model: TextModel, model: Any) -> None:
+    """Let a clone of the model find the copy too."""
+    if isinstance(last := last_step(model), Triage):
+        _adopt(text_model, last.estimator_)
+        last = last_step(last.estimator)
+    elif getattr(last, "text_model_", None) is None:
+        raise ModelFileError("it was fitted without a text model, and so takes no copy of one")
+    if hasattr(last, "text_model"):
+        last.text_model = text_model
 
 
 def _check_model(model: Any) -> None:

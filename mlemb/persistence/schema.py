@@ -136,6 +136,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "member.transformer": (tuned.Tuned, "model label_vectors verbose"),
     "member.linear": (linear.Linear, "coefficients"),
     "member.recall": (recall.Recall, "data_parallel projection points counts radius"),
+    "member.text_recall": (recall.TextRecall, "data_parallel projection points counts radius"),
     "member.forest": (forest.Forest, "trees prior shares floor smoothing"),
     "member.kernel": (
         kernel.Kernel,

@@ -55,7 +55,7 @@ def read(name: str, revision: str | None) -> Contents:
     folder = Path(name) if is_folder else _download(name, revision, _SETTINGS)
     if not folder.is_dir():
         raise FileNotFoundError(
-            f"There is no folder {name}. If a saved model's text model has moved, load it with "
+            f"There is no folder {name}. If it held a saved model's text model, load that with "
             "mlemb.load(path, text_model=NEW_FOLDER) or --text-model."
         )
     try:

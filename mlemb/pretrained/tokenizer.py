@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlemb._extras import require
+from mlemb.data.records import whole_characters
 
 _CHUNK = 4096
 
@@ -64,4 +65,4 @@ def _checked(texts: Iterable[str]) -> list[str]:
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise ValueError(f"Each text must be a string, but row {row} holds {text!r:.60}.")
-    return texts
+    return list(map(whole_characters, texts))

@@ -1,6 +1,7 @@
 """Raw text on the command line."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -64,3 +65,15 @@ def test_issues_takes_the_text_options(run, notes):
 def test_a_mistake_is_one_line(run, notes, options, cause):
     assert cause in run(f"{FIT} {options}").error
     assert not Path("m.mlemb").exists()
+
+
+def test_a_missing_extra_is_one_line(run, notes, tiny_bert, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    assert "mlemb[text]" in run(f"{FIT} --text-model", tiny_bert).error
+
+
+def test_half_an_emoji_in_a_file_is_read(run, notes, tiny_bert):
+    run(f"{FIT} --text-model", tiny_bert)
+    Path("new.jsonl").write_text('{"note": "the cat \\ud83d", "size": 0.5}\n')
+    assert "cat" in run("predict m.mlemb new.jsonl --json").json["rows"][0]["labels"]

@@ -25,7 +25,7 @@ BAD_FITS = [
     (lambda X, Y: (X, Y[:, 0]), r"reshape\(-1, 1\)"),
     (lambda X, Y: (X, Y.sum(1)), r"one class a row.*LabelBinarizer"),
     (lambda X, Y: (X, Y[:, :0]), r"shape is \(200, 0\)"),
-    (lambda X, Y: (X, Y.astype(str)), "matrix of 0 and 1.*dtype"),
+    (lambda X, Y: (X, Y.astype(str)), "matrix of 0 and 1.*holds text"),
     (lambda X, Y: (X, np.full((200, 2), "a", object)), "list of tags a row"),
     (lambda X, Y: (X, None), "requires y"),
     (lambda X, Y: (X, Y[1:]), "X has 200 rows, but y has 199"),

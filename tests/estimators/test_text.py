@@ -1,5 +1,6 @@
 """MinCostClassifier on raw text."""
 
+import itertools
 import pickle
 import shutil
 
@@ -73,6 +74,8 @@ def test_other_rows_are_refused(model, X, cause):
 
 def test_it_saves_pickles_and_clones(model, tmp_path):
     mlemb.save(model, tmp_path / "m.mlemb")
+    with pytest.raises(mlemb.ModelFileError, match="without a text model"):
+        mlemb.load(tmp_path / "m.mlemb", text_model=mlemb.TextModel("any", None, ""))
     refitted = clone(model).fit(TEXTS, TAGS)
     for copy in mlemb.load(tmp_path / "m.mlemb"), pickle.loads(pickle.dumps(model)), refitted:
         np.testing.assert_array_equal(copy.predict_proba(NEW), model.predict_proba(NEW))
@@ -138,6 +141,8 @@ def test_a_frozen_model_is_stored_by_its_name(tiny_bert, tmp_path):
     loaded = mlemb.load(tmp_path / "m.mlemb")
     np.testing.assert_array_equal(loaded.predict_proba(NEW), fitted.predict_proba(NEW))
     shutil.rmtree(folder)
+    moved = mlemb.load(tmp_path / "m.mlemb", text_model=tiny_bert)
+    assert clone(moved).text_model.name == str(tiny_bert)
     with pytest.raises(OSError, match="bert"):
         mlemb.load(tmp_path / "m.mlemb").predict(NEW)
 
@@ -162,6 +167,8 @@ def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
         ({"fine_tune": True, "text_model": "x"}, TEXTS[:9], "too few"),
         ({"descriptions": {"catt": "a pet"}}, TEXTS, "did you mean 'cat'"),
         ({"descriptions": ["a pet"]}, TEXTS, "a dict from label to text"),
+        ({"descriptions": {0: "a pet"}}, TEXTS, "names the label 0"),
+        ({"members": ["meanings"]}, TEXTS, "needs raw text, a frozen text_model"),
         ({"text_model": "x"}, np.eye(120), "needs raw text"),
         ({}, pd.DataFrame({"body": TEXTS}), "keep_text=True"),
         ({}, [f"w{i}" for i in range(120)], "No word occurs in two"),
@@ -170,3 +177,41 @@ def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
 def test_mistakes_are_named(settings, X, cause):
     with pytest.raises(ValueError, match=cause):
         MinCostClassifier(**settings).fit(X, TAGS[: len(X)])
+
+
+def test_the_same_words_in_another_order_are_no_copy(tmp_path):
+    pairs = list(itertools.permutations(["paris", "rome", "oslo", "lima", "cairo"], 2))
+    repeated = [(f"from {a} to {b}", [a]) for a, b in pairs if a < b]
+    others = [(f"w{i % 9} v{i % 7} from {a} to {b}", [a]) for i, (a, b) in enumerate(pairs * 3)]
+    fitted = MinCostClassifier(**QUICK).fit(*zip(*repeated * 10, *others, strict=True))
+    mlemb.save(fitted, tmp_path / "m.mlemb")
+    fitted = mlemb.load(tmp_path / "m.mlemb")
+    counts = fitted.fit_.evidence(fitted._features(["From Oslo to Rome", "from rome to oslo"]))
+    assert counts["copies"].any((1, 2)).tolist() == [True, False]
+    assert fitted.predict(["from rome to oslo"], as_names=True) == [["rome"]]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_keywords_get_past_the_penalties_that_learn_nothing(seed):
+    fitted = MinCostClassifier(**QUICK | {"random_state": seed}).fit(*corpus(120, seed))
+    assert fitted.members_["loss"]["keywords"] < 0.3
+
+
+def test_groups_that_leave_too_little_to_tune_on_are_refused(tiny_bert):
+    unfitted = MinCostClassifier(members=["transformer"], text_model=tiny_bert, fine_tune=True)
+    with pytest.raises(ValueError, match="117 of 120 rows"):
+        unfitted.fit(TEXTS, TAGS, groups=[0] * 117 + [1, 2, 3])
+
+
+def test_tags_in_one_string_and_numbers_for_texts_are_refused(model):
+    with pytest.raises(ValueError, match=r"cell\.split"):
+        clone(model).fit(TEXTS, [",".join(tags) for tags in TAGS])
+    with pytest.raises(ValueError, match="holds no string"):
+        model.predict(np.array([0.1, 0.2]))
+
+
+def test_reasons_split_a_text_as_the_ngrams_do(model):
+    found = mlemb.reasons(model, "cat 今天😀", "cat", TEXTS)
+    assert sorted(found.features["value"]) == sorted(["cat", "今", "天", "😀"])
+    with pytest.warns(UserWarning, match="blank or missing"):
+        assert mlemb.reasons(model, np.nan, "cat", TEXTS).features.empty

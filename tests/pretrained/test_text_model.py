@@ -200,3 +200,7 @@ def test_facle_trains_the_encoder_and_loads_without_code(model, tmp_path):
     assert not np.allclose(before["qkv_0"]["kernel"], after["qkv_0"]["kernel"])
     mlemb.save(facle, tmp_path / "model.mlemb")
     np.testing.assert_array_equal(mlemb.load(tmp_path / "model.mlemb").predict(tokens[:4]), Y)
+
+
+def test_half_an_emoji_counts_as_an_unknown_character(model):
+    np.testing.assert_array_equal(model.tokenize(["cat \ud83d"]), model.tokenize(["cat \ufffd"]))

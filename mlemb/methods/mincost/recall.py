@@ -4,7 +4,7 @@ The stack is calibrated on rows whose copies were held out with them, so it spea
 For a row that has copies in training, their labels count as observations beside it.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +41,12 @@ class Recall(Member):
 
         with jax.default_matmul_precision("highest"):
             return map_blocks(counts, matmul(x, self.projection), rows_per_block(self.points.size))
+
+
+class TextRecall(Recall):
+    """The same for rows of raw text, which only an equal text repeats."""
+
+    view: ClassVar[str] = "identity"
 
 
 def updated(logits: Any, counts: Any, strength: Any) -> Array:
