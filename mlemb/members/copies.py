@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from mlemb.members.rows import Sample
+from mlemb.members.rows import Sample, in_parts
 
 _DIMENSIONS, _PROBES, _NEIGHBORS = 32, 200, 32
 # Fewer copies than this share of the rows do little harm.
@@ -44,11 +44,13 @@ def find(sample: Sample) -> Copies | None:
         return None
     shape = (sample.X.shape[1], _DIMENSIONS)
     projection = np.random.default_rng(0).standard_normal(shape, np.float32)
-    points = np.ascontiguousarray(sample.X @ projection, np.float32)
+    # In float32, some BLAS libraries round equal rows differently, by their place in the matrix.
+    wide = projection.astype(float)
+    points = in_parts(lambda X: np.ascontiguousarray(X @ wide, np.float32), sample.X, shape[0])
     _, first, which = np.unique(points.view(f"V{4 * _DIMENSIONS}").ravel(), True, True)
     if len(first) < _FEWEST_GROUPS:
         return None
-    # Equal rows may be rounded differently.
+    # A new row is projected in float32.
     rounding = 1e-5 * float(np.abs(points).mean()) * _DIMENSIONS**0.5
     noise = _noise_radius(points[first], shape[0])
     originals = _linked(points[first], noise)[which] if noise else which
