@@ -39,7 +39,7 @@ class Twin(torch.nn.Module):
         states = self.body(ids, attention_mask=mask).last_hidden_state
         return self.head((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
-    def step(self, texts: list[list[int]], Y: np.ndarray, dtype: str = "bfloat16") -> None:
+    def step(self, texts: list[list[int]], Y: np.ndarray, dtype: str = "float32") -> None:
         """Update once on a batch."""
         self.train()
         with torch.autocast("cpu", enabled=dtype == "bfloat16"):
