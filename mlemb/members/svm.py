@@ -71,6 +71,9 @@ class Svm(HostMember):
             for label, machine in zip(varying, machines, strict=True):
                 sizes = np.abs(machine.coef_)
                 kept = machine.coef_ * (sizes > _NEGLIGIBLE * sizes.max())
+                # Three digits are plenty, and a file can compress the rest away.
+                digits, exponents = np.frexp(kept)
+                kept = np.ldexp(np.round(digits * 256) / 256, exponents)
                 columns[label] = sp.csr_array(kept, dtype=np.float32)
                 intercepts[label] = machine.intercept_[0]
         return self.replace(

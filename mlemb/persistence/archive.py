@@ -1,9 +1,7 @@
 """The container of a model file: an uncompressed zip whose header has each member's checksum."""
 
 import hashlib
-import io
 import json
-import math
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -16,10 +14,10 @@ import numpy as np
 from mlemb import __version__
 from mlemb._atomic import replacing
 from mlemb.data.errors import one_line, show
+from mlemb.persistence import arrays
 
 VERSION = 2
 MAX_JSON_BYTES = 256 * 2**20
-ARRAY_KINDS = "biuf"
 
 _HEADER = "mlemb.json"
 _ZIP_START = b"PK\x03\x04"
@@ -55,13 +53,6 @@ def json_bytes(value: Any) -> bytes:
     if len(content) > MAX_JSON_BYTES:
         raise ModelFileError(f"The model's text exceeds the limit of {MAX_JSON_BYTES:,} bytes.")
     return content
-
-
-def array_bytes(array: np.ndarray) -> bytes:
-    """An array in the ``.npy`` format."""
-    buffer = io.BytesIO()
-    np.lib.format.write_array(buffer, array, version=(1, 0), allow_pickle=False)
-    return buffer.getvalue()
 
 
 class Reader:
@@ -107,18 +98,10 @@ class Reader:
         return json.loads(self.bytes(name))
 
     def array(self, name: str) -> np.ndarray:
-        """A member that holds numbers. ``np.load`` would allocate whatever its header claims."""
-        content = self.bytes(name)
-        stream = io.BytesIO(content)
-        np.lib.format.read_magic(stream)
-        shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
-        size = len(content) - stream.tell()
-        if dtype.kind not in ARRAY_KINDS or math.prod(shape) * dtype.itemsize != size:
+        """A member that holds numbers."""
+        if (array := arrays.from_bytes(self.bytes(name))) is None:
             raise ModelFileError(f"it is damaged: {show(name)} is not an array of numbers")
-        values = np.frombuffer(content, dtype, offset=stream.tell())
-        return values.astype(dtype.newbyteorder("=")).reshape(
-            shape, order="F" if by_column else "C"
-        )
+        return array
 
     def _check_json_size(self, name: str) -> None:
         if self._archive.getinfo(name).file_size > MAX_JSON_BYTES:

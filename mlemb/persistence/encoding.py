@@ -24,8 +24,8 @@ from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.neural import Neural
 from mlemb.functional import costs
 from mlemb.functional._tracing import as_given
-from mlemb.persistence import schema
-from mlemb.persistence.archive import ARRAY_KINDS, ModelFileError
+from mlemb.persistence import arrays, schema
+from mlemb.persistence.archive import ModelFileError
 
 
 def is_fitted_name(name: str) -> bool:
@@ -122,7 +122,7 @@ class Encoder:
         if array.dtype.kind in "OU":
             items = self.encode(array.ravel().tolist(), name)
             return {"type": "objects", "items": items, "shape": list(array.shape)}
-        if array.dtype.kind not in ARRAY_KINDS:
+        if array.dtype.kind not in arrays.KINDS:
             raise ModelFileError(f"Cannot save {name}: a model file holds no {array.dtype} array.")
         # An array that several parts share is stored once.
         index = self._array_numbers.setdefault(id(array), len(self.arrays))

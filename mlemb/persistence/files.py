@@ -12,7 +12,7 @@ from mlemb.estimators.any_model import last_step
 from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.triage import Triage
 from mlemb.networks.encoder import has_own_variables
-from mlemb.persistence import archive, own, schema
+from mlemb.persistence import archive, arrays, own, schema
 from mlemb.persistence.archive import ModelFileError
 from mlemb.persistence.decoding import Decoder, array_name
 from mlemb.persistence.encoding import Encoder, own_encoder
@@ -153,4 +153,4 @@ def _members(model: Any, metadata: bytes) -> Iterator[tuple[str, bytes]]:
     yield _MODEL, archive.json_bytes({"needs": needs, "model": tree})
     yield _METADATA, metadata
     for index, array in enumerate(encoder.arrays):
-        yield array_name(index), archive.array_bytes(array)
+        yield array_name(index), arrays.to_bytes(array)

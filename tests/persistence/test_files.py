@@ -10,7 +10,7 @@ import pytest
 
 import mlemb
 from mlemb import ModelFileError
-from mlemb.persistence import archive, read_metadata
+from mlemb.persistence import archive, arrays, read_metadata
 
 
 def replacing(name, old, new):
@@ -42,7 +42,7 @@ def test_saving_a_loaded_model_gives_the_same_bytes(saved):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
-@pytest.mark.parametrize(("module", "step"), [(archive, "array_bytes"), (os, "fsync")])
+@pytest.mark.parametrize(("module", "step"), [(arrays, "to_bytes"), (os, "fsync")])
 def test_an_interrupted_save_leaves_the_old_file(model, saved, monkeypatch, error, module, step):
     def fail(*arguments):
         raise error
@@ -174,3 +174,20 @@ def test_json_has_one_limit_for_writing_and_reading(model, saved, monkeypatch):
         mlemb.load(saved)
     with pytest.raises(ModelFileError, match="limit"):
         mlemb.save(model, saved)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", ">i4", "f4", "f8"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_compressed_array_comes_back_exactly(dtype, order):
+    array = np.random.default_rng(0).poisson(0.3, (300, 200)).astype(dtype, order)
+    content = arrays.to_bytes(array)
+    assert len(content) < array.nbytes / 3
+    np.testing.assert_array_equal(arrays.from_bytes(content), array)
+
+
+def test_no_array_takes_over_64_times_its_bytes():
+    zeros = np.zeros(2**20, np.uint8)
+    content = arrays.to_bytes(zeros)
+    assert len(content) == 2**14
+    np.testing.assert_array_equal(arrays.from_bytes(content), zeros)
+    assert arrays.from_bytes(content[:-1]) is None
