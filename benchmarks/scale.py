@@ -29,7 +29,7 @@ from mlemb.experiments.timing import Stopwatch
 from mlemb.features.scaling import Scaler
 from mlemb.functional import metrics, neighbors
 from mlemb.members import Network, rows
-from mlemb.methods._shared import other_rows
+from mlemb.methods._neighbors import other_rows
 
 METHODS = ["facle", "tsle", "mincost"]
 NUSWIDE_ROWS, PREDICTED_ROWS, EPOCHS = 269_648, 2048, 5
@@ -111,6 +111,8 @@ def with_equal_epochs(n_rows: int, method: str) -> dict[str, Any]:
 def recall(dataset: str, method: str) -> dict[str, Any]:
     """The share of three approximate neighbours that are no farther than the exact third."""
     X, _ = DATA[dataset]()
+    # Imdb's few blank rows are the nearest to nearly every other, and too easy to find.
+    X = X[np.diff(X.indptr) > 0] if sp.issparse(X) else X
     x = jax.device_put(rows.as_rows(Scaler.fit(X, np.ones(X.shape[0])).transform(X)))
     start = time.perf_counter()
     found = np.asarray(other_rows(x, 3, np.ones(X.shape[0], bool)).distances[:PREDICTED_ROWS])

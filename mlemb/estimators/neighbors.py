@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from mlemb._settings import NON_NEGATIVE, POSITIVE, Rule
+from mlemb._settings import FLAG, NON_NEGATIVE, POSITIVE, Rule
 from mlemb.estimators.mixins import Embedding, Probabilistic, Trained
 from mlemb.members import Sample
 from mlemb.methods import lmknn, mlknn
@@ -20,20 +20,24 @@ class MLkNN(Probabilistic):
         n_neighbors: How many neighbours are counted. The TSLE paper uses 3.
         smoothing: The count added to every tally.
         scale: Whether to scale the features.
+        exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
     """
 
     implementation = mlknn
     takes_unknown = True
-    _rules: ClassVar[dict[str, Rule]] = {"smoothing": POSITIVE}
+    _rules: ClassVar[dict[str, Rule]] = {"smoothing": POSITIVE, "exact_neighbors": FLAG}
 
     _: KW_ONLY
     n_neighbors: int = 10
     smoothing: float = 1.0
     scale: bool = True
+    exact_neighbors: bool = False
 
     def configure(self, sample: Sample) -> mlknn.Config:
         """The settings as the pure method's config."""
-        return mlknn.Config(float(self.smoothing), int(self.n_neighbors))
+        return mlknn.Config(
+            float(self.smoothing), int(self.n_neighbors), bool(self.exact_neighbors)
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -57,13 +61,14 @@ class LMkNN(Embedding, Trained):
         scale: Whether to scale the features.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
+        exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
 
     Attributes:
         history_: The loss and each of its terms, by ``"step"``.
     """
 
     implementation = lmknn
-    _rules: ClassVar[dict[str, Rule]] = {"ridge": NON_NEGATIVE}
+    _rules: ClassVar[dict[str, Rule]] = {"ridge": NON_NEGATIVE, "exact_neighbors": FLAG}
 
     _: KW_ONLY
     n_neighbors: int = 5
@@ -79,6 +84,7 @@ class LMkNN(Embedding, Trained):
     scale: bool = True
     verbose: bool | str = "auto"
     random_state: Any = None
+    exact_neighbors: bool = False
 
     def configure(self, sample: Sample) -> lmknn.Config:
         """The settings as the pure method's config."""
@@ -88,4 +94,5 @@ class LMkNN(Embedding, Trained):
             training=self._settings(len(sample.labels), epochs=10, least=500, most=4000),
             n_components=self._size(),
             n_neighbors=int(self.n_neighbors),
+            exact_neighbors=bool(self.exact_neighbors),
         )

@@ -56,6 +56,7 @@ class TSLE(Embedding, Neural):
             ``networks.Encoder``. ``X`` then goes to it as it is.
         warm_start: Whether ``fit`` goes on from the weights and the scaling of the last fit.
         rules: ``mlemb.Rules`` that every prediction obeys.
+        exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
 
     Attributes:
         history_: The loss and each of its terms, by ``"step"``.
@@ -69,6 +70,7 @@ class TSLE(Embedding, Neural):
         "decoder_hidden": either(WIDTHS, "paper"),
         "l2": either(NON_NEGATIVE, None),
         "linear": FLAG,
+        "exact_neighbors": FLAG,
         "anchored": FLAG,
         "standard_factors": FLAG,
     }
@@ -100,6 +102,7 @@ class TSLE(Embedding, Neural):
     encoder: Any = None
     warm_start: bool = False
     rules: Any = None
+    exact_neighbors: bool = False
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -173,4 +176,5 @@ class TSLE(Embedding, Neural):
             anchored=bool(self.anchored),
             standard_factors=bool(self.standard_factors),
             encoder=check_encoder(self.encoder),
+            exact_neighbors=bool(self.exact_neighbors),
         )

@@ -9,16 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mlemb.functional._arrays import is_traced, known_labels, map_blocks, rows_per_block
+from mlemb.functional._arrays import known_labels, map_blocks, rows_per_block
+from mlemb.functional._compiling import quick_jit
 from mlemb.functional.decoding import macro_f1_thresholds, micro_f1_threshold
-from mlemb.functional.neighbors import Neighbors, approximate_neighbors, nearest_neighbors
 from mlemb.functional.sparse import Features
 from mlemb.methods import _encoders
 from mlemb.training import Objective, Report, TrainingData, train
 from mlemb.training.loop import Progress
 
-MAX_EXACT_ROWS = 32768
-"""The most training rows that find their neighbours exactly, which takes quadratic time."""
 _THRESHOLD_SCORES = 2**21
 
 
@@ -50,10 +48,7 @@ def initialize(
     key: Array, init: _encoders.Init, config: Any, data: TrainingData, start: Any = None
 ) -> tuple[Any, Any]:
     """Run a method's ``init``. With a fitted model to ``start`` from, take its weights instead."""
-    # Only an outermost program may have compiler options.
-    is_outermost = not is_traced((key, config, data))
-    on_cpu = jax.default_backend() == "cpu"
-    params, config = (_run_once(init) if is_outermost and on_cpu else init)(key, config, data)
+    params, config = _run_once(init)(key, config, data)
     if start is None:
         return params, config
 
@@ -79,8 +74,7 @@ def initialize(
 
 @cache
 def _run_once(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile without optimisation, which for code that runs once costs more than it saves."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    return quick_jit(function, is_brief=True)
 
 
 def unknown_labels_error(method: str) -> ValueError:
@@ -104,44 +98,6 @@ def distinct_sets(labels: Any) -> tuple[np.ndarray, np.ndarray]:
     rows = packed.view(np.dtype((np.void, packed.shape[1]))).ravel()
     _, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
     return labels[first], inverse
-
-
-def other_rows(features: Features, k: int, usable: Array) -> Neighbors:
-    """Each row's ``k`` nearest other rows among the usable ones; of very many, approximately."""
-    options: dict[str, Any] = {"k": k, "where": usable, "exclude_self": True}
-    if len(usable) <= MAX_EXACT_ROWS:
-        return nearest_neighbors(features, features, **options)
-    # One copy on the device then serves as both arguments.
-    features = jax.device_put(features)
-    return approximate_neighbors(jax.random.key(0), features, features, **options)
-
-
-def with_neighbor_labels(data: TrainingData, k: int) -> TrainingData:
-    """Add the labels of each row's ``k`` nearest other rows in feature space, on the host."""
-    found = other_rows(data.features, min(k, data.n_rows), data.weights > 0)
-    distances, rows = jax.device_get(found)
-    # A row stands in for a neighbour that it lacks: the margin to itself is 0, and so is the loss.
-    rows = np.where(np.isfinite(distances), rows, np.arange(data.n_rows)[:, None])
-    known = None if data.known is None else np.asarray(data.known)[rows]
-    return data.replace(extras={"labels": np.asarray(data.labels)[rows], "known": known})
-
-
-def with_batch_neighbors(batch: TrainingData, k: int) -> TrainingData:
-    """Add the labels of each row's ``k`` nearest other rows of a batch, inside a training step."""
-    x, own = jax.lax.stop_gradient(batch.features), jnp.arange(batch.n_rows)[:, None]
-    distances, rows = nearest_neighbors(x, x, k=min(k, batch.n_rows), exclude_self=True)
-    found = batch.replace(features=None).take(jnp.where(jnp.isfinite(distances), rows, own))
-    return batch.replace(extras={"labels": found.labels, "known": found.known})
-
-
-def neighbor_margins(batch: TrainingData) -> Array:
-    """How many labels, known in both, set each row apart from each neighbour: ``[n, k]``."""
-    if batch.extras is None:
-        raise ValueError("The data have no neighbours yet: call prepare(config, data) first.")
-    differ = batch.labels[:, None] != batch.extras["labels"]
-    if batch.known is not None:
-        differ &= batch.known[:, None] & batch.extras["known"]
-    return differ.sum(-1, dtype=float)
 
 
 def resolve(config: Any, **converters: Callable[[Any], Any]) -> None:

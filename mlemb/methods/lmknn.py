@@ -18,7 +18,8 @@ from mlemb.functional._arrays import ratio
 from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.functional.sparse import Features
 from mlemb.methods import ridge
-from mlemb.methods._shared import neighbor_margins, optimize, require_known, with_neighbor_labels
+from mlemb.methods._neighbors import neighbor_margins, with_neighbor_labels
+from mlemb.methods._shared import optimize, require_known
 from mlemb.training import Objective, Report, Settings, TrainingData
 from mlemb.training.loop import Progress, Terms, static
 
@@ -43,6 +44,7 @@ class Config(struct.PyTreeNode):
         training: How to optimise.
         n_components: The size of a code, d. None is L, but at most 64.
         n_neighbors: How many neighbours set the margins, and how many vote.
+        exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
     """
 
     l2: Any = 0.1
@@ -50,6 +52,7 @@ class Config(struct.PyTreeNode):
     training: Settings = Settings(learning_rate=1e-2, n_steps=500, batch_size=64)
     n_components: int | None = static(None)
     n_neighbors: int = static(5)
+    exact_neighbors: bool = static(False)
 
 
 class Model(struct.PyTreeNode):
@@ -65,7 +68,7 @@ class Model(struct.PyTreeNode):
 def prepare(config: Config, data: TrainingData) -> TrainingData:
     """Find each row's neighbours in feature space. Call it once, before ``fit``."""
     require_known(data, "LMkNN")
-    return with_neighbor_labels(data, config.n_neighbors)
+    return with_neighbor_labels(data, config.n_neighbors, config.exact_neighbors)
 
 
 def fit(

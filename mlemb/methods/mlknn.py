@@ -13,7 +13,7 @@ from jax import Array
 from mlemb.functional._arrays import ratio
 from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.functional.sparse import Features
-from mlemb.methods._shared import other_rows
+from mlemb.methods._neighbors import other_rows
 from mlemb.training import TrainingData
 from mlemb.training.loop import Progress, static
 
@@ -26,10 +26,12 @@ class Config(struct.PyTreeNode):
     Attributes:
         smoothing: The count added to every tally, s.
         n_neighbors: How many neighbours are counted, k.
+        exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
     """
 
     smoothing: Any = 1.0
     n_neighbors: int = static(10)
+    exact_neighbors: bool = static(False)
 
 
 class Model(struct.PyTreeNode):
@@ -69,7 +71,7 @@ def predict(model: Model, x: Features) -> Array:
 @jax.jit
 def _log_odds(config: Config, data: TrainingData) -> Array:
     k, s = config.n_neighbors, config.smoothing
-    counts = _count(None, data, k)
+    counts = _count(None, data, k, config.exact_neighbors)
     columns = jnp.arange(data.n_labels)[None]
 
     def log_joint(members: Array) -> Array:
@@ -83,13 +85,13 @@ def _log_odds(config: Config, data: TrainingData) -> Array:
     return log_joint(data.labels) - log_joint(absent)
 
 
-def _count(x: Features | None, data: TrainingData, k: int) -> Array:
+def _count(x: Features | None, data: TrainingData, k: int, exact: bool = True) -> Array:
     """How many neighbours of ``x``, or of the training rows, have each label: ``[n, L]``."""
     k = min(k, data.n_rows)
 
     def among(usable: Array, labels: Array) -> Array:
         if x is None:
-            distances, rows = other_rows(data.features, k, usable)
+            distances, rows = other_rows(data.features, k, usable, exact)
         else:
             distances, rows = nearest_neighbors(x, data.features, k=k, where=usable)
         found = jnp.isfinite(distances)

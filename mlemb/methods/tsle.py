@@ -18,15 +18,13 @@ from mlemb.functional import losses
 from mlemb.functional._arrays import known_labels, ratio
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.methods import _encoders
+from mlemb.methods._neighbors import neighbor_margins, with_batch_neighbors, with_neighbor_labels
 from mlemb.methods._shared import (
     in_blocks,
-    neighbor_margins,
     optimize,
     resolve,
     squared_norm,
     tuned_threshold,
-    with_batch_neighbors,
-    with_neighbor_labels,
 )
 from mlemb.networks import MLP, FactorizationLayer
 from mlemb.networks.dropout import dropout
@@ -80,6 +78,7 @@ class Config(struct.PyTreeNode):
         encoder: Your own network, whose output takes the place of the features: a linen or nnx
             module, or a ``networks.Encoder``. In a fitted model it is the trained one.
         per_label: Without a ``threshold``, choose one for each label, for the best macro-F1.
+        exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
     """
 
     alpha: Any = 10.0
@@ -98,6 +97,7 @@ class Config(struct.PyTreeNode):
     label_prior: Any = None
     encoder: Any = None
     per_label: bool = static(False)
+    exact_neighbors: bool = static(False)
 
     def __post_init__(self) -> None:
         resolve(self, encoder=as_encoder)
@@ -164,7 +164,9 @@ def prepare(config: Config, data: TrainingData) -> TrainingData:
 
     An encoder's inputs have no distances. ``loss`` then finds neighbours among its outputs.
     """
-    return with_neighbor_labels(data, config.n_neighbors) if config.encoder is None else data
+    if config.encoder is not None:
+        return data
+    return with_neighbor_labels(data, config.n_neighbors, config.exact_neighbors)
 
 
 @jax.jit

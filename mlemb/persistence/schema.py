@@ -126,7 +126,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         kernel_ridge.Model,
         "points coefficients intercept gamma penalty manhattan scales",
     ),
-    "lmknn.config": (lmknn.Config, "l2 ridge training n_components n_neighbors"),
+    "lmknn.config": (lmknn.Config, "l2 ridge training n_components n_neighbors exact_neighbors"),
     "lmknn.model": (lmknn.Model, "config regression projection voters report"),
     "member.boosting": (boosting.Boosting, "trees values labels base"),
     "member.keywords": (svm.KeywordSvm, "C coefficients intercepts floor"),
@@ -149,7 +149,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "mincost.effort": (decision.Effort, "n_draws n_seen n_labels"),
     "mincost.joint": (
         joint.Joint,
-        "slope offsets log_size_weights boost seen log_expected logit_limit blurs_labels",
+        "slope offsets log_size_weights boost seen log_expected logit_limit blurs_labels shortlist",
     ),
     "mincost.model": (
         mincost.Model,
@@ -191,7 +191,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "tsle.config": (
         tsle.Config,
         "alpha l2 dropout threshold training n_components n_factors hidden decoder_hidden "
-        "n_neighbors linear anchored standard_factors label_prior encoder per_label",
+        "n_neighbors linear anchored standard_factors label_prior encoder per_label "
+        "exact_neighbors",
     ),
     "tsle.model": (tsle.Model, "config params threshold never_empty report"),
     "unscaled": (scaling.Unscaled, ""),

@@ -1,0 +1,73 @@
+"""The neighbours of training rows among each other."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+from jax import Array
+
+from mlemb.functional.neighbors import Neighbors, approximate_neighbors, nearest_neighbors
+from mlemb.functional.neighbors.exact import no_neighbors
+from mlemb.functional.sparse import Features, SparseRows
+from mlemb.methods import _inverted_index
+from mlemb.training import TrainingData
+
+# An exact search takes quadratic time, nearly all of it in matmuls.
+_MAX_EXACT_ROWS, _MAX_EXACT_ON_ACCELERATORS = 2**15, 2**19
+
+
+def other_rows(features: Features, k: int, usable: Array, exact: bool = False) -> Neighbors:
+    """Each row's ``k`` nearest other rows among the usable ones; of very many, approximately."""
+    options: dict[str, Any] = {"k": k, "where": usable, "exclude_self": True}
+    most = _MAX_EXACT_ROWS if jax.default_backend() == "cpu" else _MAX_EXACT_ON_ACCELERATORS
+    if exact or len(usable) <= most:
+        return nearest_neighbors(features, features, **options)
+    if isinstance(features, SparseRows):
+        shapes = jax.eval_shape(partial(no_neighbors, len(usable), k))
+        search = partial(_among_sparse, k)
+        return jax.pure_callback(search, shapes, features, usable, vmap_method="sequential")
+    # One copy on the device then serves as both arguments.
+    features = jax.device_put(features)
+    return approximate_neighbors(jax.random.key(0), features, features, **options)
+
+
+def _among_sparse(k: int, x: SparseRows, usable: Any) -> Neighbors:
+    values = np.asarray(x.values)
+    rows, slots = np.nonzero(values)
+    X = sp.csr_array((values[rows, slots], (rows, np.asarray(x.indices)[rows, slots])), x.shape)
+    return _inverted_index.search(X, k, np.asarray(usable))
+
+
+def with_neighbor_labels(data: TrainingData, k: int, exact: bool = False) -> TrainingData:
+    """Add the labels of each row's ``k`` nearest other rows in feature space, on the host."""
+    x, usable = data.features, data.weights > 0
+    if isinstance(x, SparseRows) and data.n_rows > _MAX_EXACT_ROWS:
+        # Among texts of one length, a few blank ones would be the nearest to nearly all.
+        usable = usable & np.any(x.values, 1)
+    found = other_rows(x, min(k, data.n_rows), usable, exact)
+    distances, rows = jax.device_get(found)
+    # A row stands in for a neighbour that it lacks: the margin to itself is 0, and so is the loss.
+    rows = np.where(np.isfinite(distances), rows, np.arange(data.n_rows)[:, None])
+    known = None if data.known is None else np.asarray(data.known)[rows]
+    return data.replace(extras={"labels": np.asarray(data.labels)[rows], "known": known})
+
+
+def with_batch_neighbors(batch: TrainingData, k: int) -> TrainingData:
+    """Add the labels of each row's ``k`` nearest other rows of a batch, inside a training step."""
+    x, own = jax.lax.stop_gradient(batch.features), jnp.arange(batch.n_rows)[:, None]
+    distances, rows = nearest_neighbors(x, x, k=min(k, batch.n_rows), exclude_self=True)
+    found = batch.replace(features=None).take(jnp.where(jnp.isfinite(distances), rows, own))
+    return batch.replace(extras={"labels": found.labels, "known": found.known})
+
+
+def neighbor_margins(batch: TrainingData) -> Array:
+    """How many labels, known in both, set each row apart from each neighbour: ``[n, k]``."""
+    if batch.extras is None:
+        raise ValueError("The data have no neighbours yet: call prepare(config, data) first.")
+    differ = batch.labels[:, None] != batch.extras["labels"]
+    if batch.known is not None:
+        differ &= batch.known[:, None] & batch.extras["known"]
+    return differ.sum(-1, dtype=float)
