@@ -5,6 +5,8 @@ returns the exit status. It imports anything heavy inside ``main``, so that ``--
 """
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -40,6 +42,8 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. A user's mistake is one line, not a traceback."""
     arguments = _parser().parse_args(argv)
+    if argv is None:
+        _collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows gives a pipe or a file its local code page, which lacks most characters.
         encoding = None if sys.stdout.isatty() else "utf-8"
@@ -75,6 +79,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("interrupted")
         return 130
     return status
+
+
+def _collect_seldom() -> None:
+    """Importing and tracing make millions of objects that last. Searching them is time lost."""
+    gc.set_threshold(200_000, 50, 100)
+    atexit.register(gc.freeze)
 
 
 def _import_plugin(source: str) -> None:

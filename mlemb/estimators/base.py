@@ -90,7 +90,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         fresh = copy.copy(self)
         fresh._forget()
         plan = fresh._begin(X, y, sample_weight, groups)
-        fresh._finish(plan, fresh._run(plan.jobs))
+        fresh._finish(plan, fresh._results(plan))
         self._become(fresh)
         return self
 
@@ -130,7 +130,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         training, held_out = self._hold_out(sample)
         config = self.configure(sample)
         data = self._prepare(config, training)
-        checked_on = None if held_out is None else held_out.to_data()
+        checked_on = None if held_out is None else self._to_data(held_out)
         return {"model": Job(self.implementation.fit, self.seed_, config, data, checked_on)}
 
     def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
@@ -195,6 +195,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         """Take over the state of a copy that was fitted without error."""
         self.__dict__ = other.__dict__
 
+    def _results(self, plan: Plan) -> dict[str, Any]:
+        """What ``assemble`` is given, in a fit that is not part of a batch."""
+        return self._run(plan.jobs)
+
     def _run(self, jobs: dict[str, Job]) -> dict[str, Any]:
         """Run the jobs in turn. Each is dropped when done, since it holds a copy of the rows."""
         models, total = {}, len(jobs)
@@ -202,10 +206,13 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             for name in list(jobs):
                 job = jobs.pop(name)
                 steps = progress if total == 1 else None
-                models[name] = jax.device_get(job.fit(*job.arguments, progress=steps))
+                models[name] = jax.device_get(self._carry_out(job, steps))
                 if progress is not None and total > 1:
                     progress(len(models), total)
         return models
+
+    def _carry_out(self, job: Job, progress: Progress | None) -> Any:
+        return job.fit(*job.arguments, progress=progress)
 
     def _finish(self, plan: Plan, models: dict[str, Any]) -> None:
         """All that comes after the jobs. Raises if one diverged."""
@@ -279,8 +286,11 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             )
 
     def _prepare(self, config: Any, training: Sample) -> TrainingData:
-        has_step, data = hasattr(self.implementation, "prepare"), training.to_data()
+        has_step, data = hasattr(self.implementation, "prepare"), self._to_data(training)
         return self.implementation.prepare(config, data) if has_step else data
+
+    def _to_data(self, sample: Sample) -> TrainingData:
+        return sample.to_data()
 
     def _hold_out(self, sample: Sample) -> tuple[Sample, Sample | None]:
         n = len(sample.labels)

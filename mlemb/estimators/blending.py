@@ -1,14 +1,19 @@
 """The host's part in fitting a blend: its rows, its jobs, and putting the results together."""
 
+from collections.abc import Callable
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 
 from mlemb.estimators.decoders import LeastCost
 from mlemb.estimators.fit import Job
 from mlemb.features.text import Views
 from mlemb.members import Sample, copies
+from mlemb.members.boosting import Boosting
+from mlemb.members.forest import Forest
 from mlemb.members.host import FOLDS
 from mlemb.members.rows import view
 from mlemb.methods import mincost
@@ -24,6 +29,8 @@ _MANY_ROWS = 5000
 _MOST_UNEVEN = 2.5
 _STRENGTHS = np.logspace(-1.5, 2, 15)
 _RECALLED_LABELS = 2**22
+# On more cells than this, compiling hardly counts, and two fits at once take too much memory.
+_SMALL_DATA = 2**24
 
 
 def jobs(members: dict[str, Any], sample: Sample, seed: int, data_parallel: bool) -> dict[str, Job]:
@@ -45,6 +52,21 @@ def jobs(members: dict[str, Any], sample: Sample, seed: int, data_parallel: bool
     return {name: Job(cross_fit, seed, (member, judged), data) for name, member in prepared.items()}
 
 
+def with_trees(
+    work: Callable[[], dict[str, Any]], members: dict[str, Any], sample: Sample, seed: int
+) -> dict[str, Any]:
+    """The results of JAX's ``work``, and on small data of the trees, which grow meanwhile."""
+    trees = {name: each for name, each in members.items() if type(each) in (Forest, Boosting)}
+    n_cells = len(sample.labels) * (sample.X.shape[1] + sample.labels.shape[1])
+    if not trees or n_cells > _SMALL_DATA or joblib.effective_n_jobs(-1) == 1:
+        return work()
+    rows = _arranged(members, sample, seed)[0].replace(X=view(sample.X))
+    # Unlike an executor, this pool does not make an interrupted fit wait for its thread.
+    with ThreadPool(1) as pool:
+        grown = {name: pool.apply_async(m.cross_fit, (seed, rows)) for name, m in trees.items()}
+        return work() | {name: result.get() for name, result in grown.items()}
+
+
 def assemble(
     members: dict[str, Any], sample: Sample, seed: int, results: dict[str, Any]
 ) -> tuple[dict[str, Any], LeastCost]:
@@ -53,7 +75,7 @@ def assemble(
     data, fitted, evidence = _labels_of(sample), {}, {}
     for name, member in members.items():
         if member.on_host:
-            fitted[name], everywhere = member.cross_fit(
+            fitted[name], everywhere = results.get(name) or member.cross_fit(
                 seed, sample.replace(X=view(sample.X, member.view))
             )
             evidence[name] = pad_rows(everywhere, data.n_rows)[rows]

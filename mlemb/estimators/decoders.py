@@ -139,7 +139,8 @@ class LeastCost(Decoder):
         columns = np.zeros((*shape, len(self.columns)), np.float32)
         for name, found in evidence.items():
             columns[..., np.equal(self.columns, name)] = np.atleast_3d(found)
-        return rows.apply(function, self.model.replace(rules=rules), columns, *others, **static)
+        model = rows.on_device(self.model).replace(rules=rules)
+        return rows.apply(function, model, columns, *others, **static)
 
 
 def _obeying(_: None, scores: Array, rules: Graph) -> Array:

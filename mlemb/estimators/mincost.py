@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, cast
 
@@ -13,6 +14,7 @@ from scipy.special import expit
 
 from mlemb._settings import COUNT, MODEL, Rule, either
 from mlemb.estimators import blending, texts
+from mlemb.estimators.base import Plan
 from mlemb.estimators.decoders import LeastCost
 from mlemb.estimators.fit import Decoder, Evidence, Goal, Job
 from mlemb.estimators.mixins import CostSensitive
@@ -31,7 +33,7 @@ from mlemb.methods.mincost.combining import OutOfFold
 from mlemb.training.data import bucket, pad_rows
 
 # Past this many coefficients, or four times as many labels, logistic regression takes too long.
-_LINEAR_SIZE = 2**22
+_LINEAR_SIZE, _LINEAR_LABELS = 2**22, 1024
 _FEW_ROWS = 20
 _prices_for_f1 = jax.jit(prices_for_f1, static_argnames="average")
 
@@ -246,6 +248,12 @@ class MinCostClassifier(CostSensitive):
         self.n_rows_ = len(sample.labels)
         return blending.assemble(self._members(sample), sample, self.seed_, models)
 
+    def _results(self, plan: Plan) -> dict[str, Any]:
+        if not plan.jobs:
+            return {}
+        work = partial(self._run, plan.jobs)
+        return blending.with_trees(work, self._members(plan.sample), plan.sample, self.seed_)
+
     def _outputs(self, X: Any, cost: CostLike | None, with_risks: bool) -> dict[str, np.ndarray]:
         """Labels, probabilities and perhaps expected costs, from one pass through the members."""
         decoder, goal = self._decoder, self._goal(cost)
@@ -307,7 +315,8 @@ class MinCostClassifier(CostSensitive):
         if self.estimator != "blend":
             return ["kernel", "network"] if self.estimator == "jax" else [self.estimator]
         size = max(sample.labels.size / 4, sample.X.shape[1] * self.n_labels_)
-        return ["kernel", "network", "forest", "boosting"] + ["linear"] * (size <= _LINEAR_SIZE)
+        is_small = size <= _LINEAR_SIZE and self.n_labels_ <= _LINEAR_LABELS
+        return ["kernel", "network", "forest", "boosting"] + ["linear"] * is_small
 
     @property
     def _decoder(self) -> LeastCost:

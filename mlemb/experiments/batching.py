@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlemb.estimators.fit import Job
 from mlemb.experiments.identity import digest
+from mlemb.functional._compiling import quick_options
 from mlemb.functional.sparse import SparseRows
 
 _BY_RUN = PartitionSpec("runs")
@@ -111,7 +112,7 @@ def _compile(
     sharded = jax.shard_map(
         fit_batch, mesh=mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
     )
-    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile()
+    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile(quick_options())
 
 
 def _largest_shape(leaves: Sequence[np.ndarray]) -> tuple[int, ...]:

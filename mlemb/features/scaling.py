@@ -103,15 +103,25 @@ class Scaler:
                 "their predictions and expected costs mean little.",
                 stacklevel=2,
             )
-        X = sp.csr_array(X, dtype=float)
-        words = X @ sp.diags_array(self.factor * (self.in_bag & np.logical_not(self.is_amount)))
-        norms = np.sqrt(words.multiply(words).sum(1))
-        words = sp.diags_array(self.length / np.where(norms > 0, norms, 1)) @ words
-        amounts = (
-            X @ sp.diags_array(self.factor * self.is_amount / self.tail)
-        ).arcsinh() * self.tail
-        placement = sp.eye_array(X.shape[1], format="csr")[measured]
-        return (words + amounts + sp.csr_array(standard) @ placement).astype(np.float32)
+        bag = self._bag(X)
+        if not len(measured):
+            return bag
+        rest = sp.csr_array(standard)
+        columns = measured.astype(rest.indices.dtype)[rest.indices]
+        return bag + sp.csr_array((rest.data, columns, rest.indptr), X.shape)
+
+    def _bag(self, X: Any) -> sp.csr_array:
+        X = sp.csr_array(X, dtype=float, copy=True)
+        X.sum_duplicates()
+        rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+        values = X.data * (self.factor * self.in_bag)[X.indices]
+        is_amount = np.broadcast_to(self.is_amount, X.shape[1])[X.indices]
+        norms = np.sqrt(np.bincount(rows, np.where(is_amount, 0, values) ** 2))
+        words = values * (self.length / np.where(norms > 0, norms, 1))[rows]
+        amounts = np.arcsinh(values / self.tail) * self.tail
+        X.data = np.where(is_amount, amounts, words).astype(np.float32)
+        X.eliminate_zeros()
+        return X
 
     def _standardised(self, X: Any, measured: np.ndarray) -> np.ndarray:
         values = _dense(X[:, measured])

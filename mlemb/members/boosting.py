@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 from scipy.special import logit
 
 from mlemb.members.host import HostMember
-from mlemb.members.rows import Sample
+from mlemb.members.rows import Sample, in_parts
 from mlemb.members.trees import Trees
 
 _FOLDS, _ROUNDS, _PATIENCE = 4, 200, 8
@@ -87,15 +87,13 @@ class Boosting(HostMember):
         """Log odds, shape ``(n, L)``."""
         if self.trees is None:
             return np.tile(self.base, (X.shape[0], 1))
-        X, n_leaves = _with_total(X), len(self.values)
-        values = sp.csr_array(
-            (self.values, self.labels, np.arange(n_leaves + 1)), (n_leaves, len(self.base))
-        )
-        size = max(2**22 // len(self.trees.roots), 1)
-        parts = (
-            self.trees.membership(X[i : i + size]) @ values for i in range(0, X.shape[0], size)
-        )
-        return self.base + len(self.trees.roots) * np.vstack([part.toarray() for part in parts])
+        return in_parts(self._sums, _with_total(X), 4 * len(self.trees.roots))
+
+    def _sums(self, X: Any) -> np.ndarray:
+        leaves, (n, n_labels) = self.trees.leaves(X), (X.shape[0], len(self.base))
+        cells = np.arange(n)[:, None] * n_labels + self.labels[leaves]
+        sums = np.bincount(cells.ravel(), self.values[leaves].ravel(), n * n_labels)
+        return self.base + sums.reshape(n, n_labels)
 
 
 def _with_total(X: Any) -> Any:

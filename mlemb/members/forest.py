@@ -75,21 +75,32 @@ class Forest(HostMember):
         in_bag = _links(leaves, drawn * sample.weights[:, None], shape)
         flags = sp.hstack([sp.csr_array(a) for a in (sample.labels == 1, np.isnan(sample.labels))])
         shares = sp.csr_array(_normalised(in_bag.T) @ flags.astype(np.float32), dtype=np.float32)
-        parts = shares.data, shares.indices, shares.indptr
+        parts = shares.data, shares.indices.astype(np.int32), shares.indptr.astype(np.int32)
         member = self.replace(trees=trees, prior=prior, shares=parts, floor=floor_of(prior))
         out_of_bag = _normalised(_links(leaves, ~drawn, shape))
         return member, rows.in_parts(member._evidence, out_of_bag, 4 * len(prior))
 
     def evidence(self, X: Any) -> np.ndarray:
         """Log odds for new rows, shape ``(n, L)``."""
-        return self._evidence(self.trees.membership(X))
+        if X.shape[0] > 1:
+            return self._evidence(self.trees.membership(X))
+        # For one row, building sparse matrices would take most of the time.
+        leaves, (values, columns, starts) = self.trees.leaves(X)[0], self.shares
+        counts = starts[leaves + 1] - starts[leaves]
+        at = np.repeat(starts[leaves + 1] - counts.cumsum(), counts) + np.arange(counts.sum())
+        sums = np.bincount(columns[at], values[at], 2 * len(self.prior)) / leaves.size
+        return self._from_shares(sums[None], 1)
 
     def _evidence(self, membership: sp.csr_array) -> np.ndarray:
         shares = sp.csr_array(self.shares, shape=(membership.shape[1], 2 * len(self.prior)))
-        present, unknown = np.hsplit((membership.astype(np.float32) @ shares).toarray(), 2)
-        known = np.maximum(membership.sum(1)[:, None] - unknown, 0).astype(np.float32)
+        found = (membership.astype(np.float32) @ shares).toarray()
+        return self._from_shares(found, membership.sum(1)[:, None])
+
+    def _from_shares(self, shares: np.ndarray, totals: Any) -> np.ndarray:
+        present, unknown = shares[:, : len(self.prior)], shares[:, len(self.prior) :]
+        known = np.maximum(totals - unknown, 0).astype(np.float32)
         estimates = (present + self.smoothing * self.prior) / (known + self.smoothing)
-        return rows.apply(as_evidence, self.floor, estimates)
+        return as_evidence(self.floor, estimates, np).astype(np.float32)
 
 
 def _links(leaves: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:

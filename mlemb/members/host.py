@@ -108,4 +108,4 @@ class Wrapped(HostMember):
         if hasattr(self.model, "decision_function"):
             return self.model.decision_function(X)
         estimates = np.asarray(self.model.predict(X), np.float32).reshape(X.shape[0], -1)
-        return rows.apply(as_evidence, self.floor, estimates)
+        return as_evidence(self.floor, estimates, np).astype(np.float32)

@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from mlemb.functional._compiling import quick_jit
 from mlemb.members import copies, rows
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees
@@ -94,7 +95,7 @@ def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int
     return ForestRegressor.from_sklearn(fitted) if is_forest else OwnRegressor(fitted)
 
 
-@jax.jit
+@quick_jit
 def _fit_kernel(seed: int, x: Any, targets: Any, weights: Any, groups: Any) -> kernel_ridge.Model:
     # Dropping the leave-one-out predictions inside the program saves computing them.
     key, config = jax.random.key(seed), kernel_ridge.Config()

@@ -1,5 +1,6 @@
 """Rows on the host, and handing them to compiled programs in shapes that compile once."""
 
+import weakref
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Self
@@ -12,11 +13,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
 from mlemb.features.text import Views
+from mlemb.functional._compiling import quick_options
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.training.data import TrainingData, bucket, count_rows, pad_rows
 
 _CHUNK = 256
+# Up to this many rows take less time one by one than in a padded chunk.
+_FEW_ROWS = 24
+# Fewer rows than this take no time beside compiling, so all such fits have one shape.
+_LEAST_PADDED = 256
 _DENSE_ELEMENTS = 2**24
+_ON_DEVICE: dict[int, Any] = {}
 
 
 class Inputs(struct.PyTreeNode):
@@ -80,7 +87,7 @@ class Sample(struct.PyTreeNode):
 
     def to_data(self) -> TrainingData:
         """The rows as a pytree, padded so that folds of similar size share a program."""
-        return self.to_batch().padded(bucket(len(self.labels)))
+        return self.to_batch().padded(max(bucket(len(self.labels)), _LEAST_PADDED))
 
     def to_batch(self) -> TrainingData:
         """Exactly these rows as a pytree."""
@@ -94,7 +101,18 @@ def evidence(member: Any, X: Any) -> np.ndarray:
     X = X if not isinstance(X, Views) else view(X, member.view)
     if member.on_host:
         return np.asarray(member.evidence(X))
-    return apply(_evidence, member, X, cls=type(member))
+    return apply(_evidence, on_device(member), X, cls=type(member))
+
+
+def on_device(model: Any) -> Any:
+    """A frozen pytree's copy on the device, which is kept for as long as the pytree lives.
+
+    The copy is not stored in the model, so pickles and files hold none.
+    """
+    if id(model) not in _ON_DEVICE:
+        weakref.finalize(model, _ON_DEVICE.pop, id(model), None)
+        _ON_DEVICE[id(model)] = jax.device_put(model)
+    return _ON_DEVICE[id(model)]
 
 
 def view(X: Any, name: str = "matrix") -> Any:
@@ -114,18 +132,24 @@ def as_rows(X: Any) -> Features:
 
 
 def apply(function: Callable[..., Any], model: Any, X: Any, *others: Any, **static: Any) -> Any:
-    """Run ``function(model, rows, *others, **static)`` over ``X``, in chunks of one size."""
-    compiled, (model, others) = _compiled(function, **static), jax.device_put((model, others))
-    n, results = X.shape[0], []
-    for start in range(0, n, _CHUNK):
-        rows = pad_rows(_chunk(X[start : start + _CHUNK]), _CHUNK)
-        results.append(jax.device_get(compiled(model, rows, *others)))
+    """Run ``function(model, rows, *others, **static)`` over ``X``, in chunks or row by row."""
+    compiled, n, results = _compiled(function, **static), X.shape[0], []
+    size = 1 if n <= _FEW_ROWS else _CHUNK
+    if n > size:
+        model, others = jax.device_put((model, others))
+    for start in range(0, n, size):
+        rows = pad_rows(_chunk(X[start : start + size] if n > size else X), size)
+        results.append(compiled(model, rows, *others))
+        # Fetching the chunk before this one keeps the device busy while the host prepares the next.
+        results[-2:-1] = jax.tree.map(np.asarray, results[-2:-1])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *results)
 
 
 def in_parts(function: Callable[[Any], Any], X: Any, width: int) -> Any:
     """Run a host function that holds ``width`` numbers a row, on few enough rows at a time."""
     size = max(_DENSE_ELEMENTS // width // _CHUNK, 1) * _CHUNK
+    if X.shape[0] <= size:
+        return jax.tree.map(np.array, function(X))
     results = [function(X[start : start + size]) for start in range(0, X.shape[0], size)]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
@@ -157,4 +181,5 @@ def _chunk(X: Any) -> Features:
 
 @cache
 def _compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
-    return jax.jit(partial(function, **static) if static else function)
+    bound = partial(function, **static) if static else function
+    return jax.jit(bound, compiler_options=quick_options())

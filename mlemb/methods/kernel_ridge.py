@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
@@ -21,7 +22,7 @@ from mlemb.functional._arrays import (
     take_rows,
 )
 from mlemb.functional.neighbors import squared_distances
-from mlemb.functional.sparse import Features, to_dense
+from mlemb.functional.sparse import Features, SparseRows, to_dense
 from mlemb.methods.groups import Groups
 from mlemb.training import sharding
 from mlemb.training.loop import static
@@ -30,6 +31,7 @@ __all__ = ["Config", "Model", "fit", "predict"]
 
 _SEARCH_ROWS = 768
 _BLOCK_ROWS = 2048
+_MANY_TARGETS, _SKETCHED_TARGETS = 1024, 256
 
 
 class Config(struct.PyTreeNode):
@@ -103,12 +105,14 @@ def fit(
 
     def kernel(a: Features, b: Features) -> Array:
         a = sharding.split_batch(a) if config.data_parallel else a
-        return jnp.exp(-gamma * _distances(a, b, config))
+        return _decay(gamma * _distances(a, b, config))
 
     with jax.default_matmul_precision("highest"):
         some = shuffled[:_SEARCH_ROWS]
         among = None if groups is None else groups.among(some, n)
-        gamma = _choose_gamma(config, x[some], targets[some], weights[some], penalties, among)
+        gamma = _choose_gamma(
+            config, x[some], _sketch(targets[some]), weights[some], penalties, among
+        )
         if n <= config.max_exact:
             *solution, left_out = _exact(kernel(x, x), targets, weights, penalties, groups)
             points, left_out = x, left_out[rows]
@@ -125,14 +129,25 @@ def predict(model: Model, x: Features) -> Array:
     """Predict the targets of rows ``[n, p]``."""
 
     def block(rows: Features) -> Array:
-        kernel = jnp.exp(-model.gamma * _distances(rows, model.points, model))
+        kernel = _decay(model.gamma * _distances(rows, model.points, model))
         return exact_matmul(kernel, model.coefficients) + model.intercept[None]
 
     return map_blocks(block, x, _BLOCK_ROWS)
 
 
+def _decay(exponents: Array) -> Array:
+    """``exp(-exponents)``, cut off where it is all but 0.
+
+    Without the cut, JAX 0.10 on a CPU fuses the distances into the next matmul, which then takes
+    twenty times as long.
+    """
+    return jnp.where(exponents > 80, 0, jnp.exp(-exponents))
+
+
 def _distances(a: Features, b: Features, metric: Config | Model) -> Array:
     """Squared or Manhattan distances, with only a block of either side dense at a time."""
+    if a.shape[0] == 1:
+        return _from_one_row(to_dense(a)[0], b, metric)[None]
     size = max(rows_per_block(a.shape[1]), 16)
 
     def scaled(rows: Features) -> Array:
@@ -148,6 +163,23 @@ def _distances(a: Features, b: Features, metric: Config | Model) -> Array:
         return map_blocks(lambda others: between(left, scaled(others)).T, b, size).T
 
     return map_blocks(from_block, a, size)
+
+
+def _from_one_row(a: Array, b: Features, metric: Config | Model) -> Array:
+    """Plain differences take one pass over ``b``, which all kernels on those points share."""
+    scales = jnp.ones(len(a)) if metric.scales is None else metric.scales
+
+    def total(term: Callable[[Any], Array]) -> Array:
+        weights = term(scales)
+        if not isinstance(b, SparseRows):
+            return exact_matmul(term(b - a[None]), weights)
+        # The distance from the origin, corrected where a point is not 0.
+        changes = (term(b.values - a[b.indices]) - term(a[b.indices])) * weights[b.indices]
+        return jnp.maximum(exact_matmul(term(a), weights) + changes.sum(1), 0)
+
+    if metric.manhattan is None:
+        return total(jnp.square)
+    return jnp.where(metric.manhattan, total(jnp.abs), total(jnp.square))
 
 
 def _manhattan(a: Array, b: Array) -> Array:
@@ -170,6 +202,15 @@ def _choose_gamma(
     return gammas[jnp.argmin(jax.lax.map(error, gammas))]
 
 
+def _sketch(t: Array) -> Array:
+    """Thousands of columns as fewer, with about the same sums of squares, to compare errors on."""
+    if t.shape[1] <= _MANY_TARGETS:
+        return t
+    signed = t * np.random.default_rng(0).choice(np.float32([-1, 1]), (1, t.shape[1]))
+    padded = jnp.pad(signed, [(0, 0), (0, -t.shape[1] % _SKETCHED_TARGETS)])
+    return padded.reshape(len(t), -1, _SKETCHED_TARGETS).sum(1)
+
+
 def _error(residuals: Array, w: Array) -> Array:
     return w @ jnp.sum(residuals**2, 1)
 
@@ -185,7 +226,7 @@ def _exact(
     mean = w @ t / w.sum()
     ones, rotated = root @ vectors, vectors.T @ (root[:, None] * (t - mean[None]))
 
-    def solve(penalty: Array) -> tuple[Array, Array, Array]:
+    def solve(penalty: Array, rotated: Array) -> tuple[Array, Array, Array]:
         inverse = 1 / (jnp.maximum(values, 0) + penalty)
         total = ones @ (inverse * ones)
         shift = (inverse * ones) @ rotated / total
@@ -199,11 +240,12 @@ def _exact(
                 groups.take(pull[:, None]), 1 / total[None]
             )
             residuals = groups.put(groups.solve(parts, groups.take(dual)), len(w))
-        return root[:, None] * dual, mean + shift, ratio(residuals, root[:, None])
+        return root[:, None] * dual, shift, ratio(residuals, root[:, None])
 
-    penalty = penalties[jnp.argmin(jax.lax.map(lambda p: _error(solve(p)[2], w), penalties))]
-    coefficients, intercept, residuals = solve(penalty)
-    return coefficients, intercept, penalty, t - residuals
+    sketch = _sketch(rotated)
+    errors = jax.lax.map(lambda penalty: _error(solve(penalty, sketch)[2], w), penalties)
+    coefficients, shift, residuals = solve(penalty := penalties[jnp.argmin(errors)], rotated)
+    return coefficients, mean + shift, penalty, t - residuals
 
 
 def _gram(blocks: Array, weights: Array) -> Array:
@@ -237,14 +279,18 @@ def _nystrom(
     values, vectors = jnp.linalg.eigh(gram - jnp.outer(total, total) / w.sum())
     basis, offset, right = whiten @ vectors, total @ vectors / w.sum(), vectors.T @ right
 
-    def left_out(ids: Array, together: Groups | None) -> Callable[[Array], Array]:
+    def left_out(
+        ids: Array, together: Groups | None, narrow: Callable[[Array], Array] = lambda t: t
+    ) -> Callable[[Array], Array]:
         """From a penalty to the residuals of some rows, when they or their groups are left out."""
         block, t_rows, w_rows = take_rows(rows, ids)
         phi = (kernel(block, points) - centre) @ basis - offset[None]
 
+        centred, pulls = narrow(t_rows - t_mean[None]), narrow(right)
+
         def residuals(penalty: Array) -> Array:
             inverse = 1 / (jnp.maximum(values, 0) + penalty)
-            gaps = t_rows - t_mean[None] - phi @ (inverse[:, None] * right)
+            gaps = centred - phi @ (inverse[:, None] * pulls)
             if together is None:
                 leverage = w_rows * (phi**2 @ inverse + 1 / w.sum())
                 return gaps / jnp.maximum(1 - leverage, 1e-4)[:, None]
@@ -261,7 +307,7 @@ def _nystrom(
     stride = slice(None, None, -(-len(w) // (2 * _BLOCK_ROWS)))
     some = jax.tree.map(lambda a: a[stride], groups)
     ids = jnp.arange(len(w))[stride] if some is None else some.rows.ravel()
-    with_penalty, some_w = left_out(ids, some), take_rows(w, ids)
+    with_penalty, some_w = left_out(ids, some, _sketch), take_rows(w, ids)
     errors = jax.lax.map(lambda penalty: _error(with_penalty(penalty), some_w), penalties)
     penalty = penalties[jnp.argmin(errors)]
     solution = right / (jnp.maximum(values, 0) + penalty)[:, None]

@@ -137,6 +137,8 @@ def draw(
     return rows, jax.random.fold_in(loss_key, i)
 
 
+# Compiled apart, so that the loop traces a loss once, both for its shapes and for its steps.
+@partial(jax.jit, static_argnames="objective", inline=True)
 def descend(
     state: State, objective: Objective, settings: Settings, batch: Any, config: Any, key: Array
 ) -> tuple[State, Terms]:

@@ -61,13 +61,14 @@ def test_a_seeded_fit_leaves_the_global_generator_alone(fitted, train):
 
 
 def test_other_numbers_seeds_and_row_counts_compile_nothing(fitted, train, rows, compilations):
-    fitted.decision_function(train[0]), fitted.predict(train[0])
+    for X in (train[0], train[0][:5]):
+        fitted.decision_function(X), fitted.predict(X)
     settings = fitted.get_params(deep=False)
     changed = {k: v / 2 for k, v in settings.items() if k in NUMBERS and isinstance(v, float)}
     changed |= {k: v for k, v in {"random_state": 1, "patience": 7}.items() if k in settings}
     with compilations() as compiled:
         other = clone(fitted).set_params(**changed).fit(train[0][3:], train[1][3:])
-        for n in (1, 77, 400):
+        for n in (1, 20, 77, 400):
             other.decision_function(rows[0][:n]), other.predict(rows[0][:n])
     assert compiled == []
 

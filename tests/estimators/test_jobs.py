@@ -108,7 +108,6 @@ def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monk
     compiled = rows._compiled
     monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k)))
     monkeypatch.setattr(regressors, "_fit_kernel", record(regressors._fit_kernel))
-    monkeypatch.setattr(mincost.combining, "_fit_stack", record(mincost.combining._fit_stack))
     for module, stage, place in [
         (mincost.members, "_cross_fit", 0),
         (mincost.combining, "_fit_joint", 4),

@@ -107,3 +107,19 @@ def test_a_group_is_left_out_as_by_fitting_without_it(max_exact):
         solution = np.linalg.solve(system, np.vstack([t[seen], [0, 0]]))
         expected = kernel[held][:, seen] @ solution[:-1] + solution[-1]
         np.testing.assert_allclose(left_out[held], expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("max_exact", [8, 100])
+def test_a_sketch_of_many_targets_chooses_as_all_of_them_do(max_exact, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(48, 3))
+    targets = np.sin(x @ rng.normal(size=(3, 1100))) + 0.5 * rng.normal(size=(48, 1100))
+    config = kernel_ridge.Config(max_exact=max_exact, n_landmarks=24)
+
+    def fitted():
+        fit = jax.jit(lambda *arguments: kernel_ridge.fit.__wrapped__(*arguments))
+        return fit(jax.random.key(0), config, x, targets, np.ones(48))[1]
+
+    sketched = fitted()
+    monkeypatch.setattr(kernel_ridge, "_MANY_TARGETS", 2000)
+    np.testing.assert_allclose(sketched, fitted(), atol=1e-3)

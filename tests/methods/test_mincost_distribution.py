@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from mlemb import Rules
+from mlemb.functional import costs
 from mlemb.methods.mincost import joint
-from mlemb.methods.mincost.decision import stratified_uniforms
+from mlemb.methods.mincost.decision import Effort, decide, stratified_uniforms
 from mlemb.methods.mincost.distribution import Distribution
 from mlemb.training import TrainingData
 
@@ -97,3 +99,40 @@ def test_a_joint_model_that_does_harm_gives_way_to_independent_labels():
     found, ratio = probabilities(harmful, data.replace(extras=np.ones(200)))
     np.testing.assert_allclose(found, expit(logits[0]), atol=1e-5)
     assert ratio == 1
+
+
+@pytest.fixture(scope="module")
+def many():
+    """Distributions of 300 labels, of which about ten are likely."""
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-8, 1, (12, 300)) + rng.permuted([[7] * 10 + [0] * 290] * 12, axis=1)
+    logits[0] -= 5
+    sets = (logits > -1).astype(float)
+    return logits, Distribution(None, rng.lognormal(size=13), sets, rng.normal(2, size=12))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"beta": 3.0, "max_labels": 5},
+        {"min_labels": 7, "rules": Rules(implies=[(i, i + 1) for i in range(0, 300, 30)])},
+        {"rules": Rules(excludes=[list(range(100))])},
+    ],
+    ids=["plain", "recall", "implies", "excludes"],
+)
+def test_a_shortlist_decides_as_all_labels_do(many, options):
+    (logits, shared), settings = many, {"min_labels": 0, "max_labels": None} | options
+    cost, rules = costs.FBeta(settings.pop("beta", 1.0)), settings.pop("rules", None)
+    graph = rules and rules.for_labels(300)
+
+    def decided(row, shortlist):
+        distribution = jax.device_put(shared).replace(logits=row, shortlist=shortlist, rules=graph)
+        return *decide(distribution, cost, None, Effort(), **settings), distribution.probabilities()
+
+    compiled = jax.jit(jax.vmap(decided, (0, None)), static_argnums=1)
+    (labels, risks, p), (best, least, exact) = (compiled(logits, size) for size in (32, None))
+    np.testing.assert_allclose(p, exact, atol=1e-3)
+    np.testing.assert_allclose(risks, least, atol=5e-3)
+    assert np.mean((labels == best).all(1)) > 0.8
+    assert graph is None or graph.allows(np.asarray(labels)).all()

@@ -8,18 +8,14 @@ from functools import partial
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import struct
 from jax import Array
 from scipy.special import expit
-from sklearn.linear_model import RidgeCV
 
-from mlemb.functional._arrays import known_labels, ratio
+from mlemb.functional._compiling import quick_jit
 from mlemb.methods._shared import distinct_sets
 from mlemb.methods.mincost import joint, stacking
-from mlemb.methods.mincost.members import label_prior
 from mlemb.training import TrainingData
 from mlemb.training.data import pad_rows
 
@@ -94,9 +90,9 @@ def combine(
     # Penalties follow the effective number of observations, (Σw)²/Σw².
     units = np.bincount(groups, weights) if are_copies else weights
     weights = (weights * (units.sum() / (units @ units))).astype(np.float32)
-    data = TrainingData(None, data.labels, data.known, weights)  # type: ignore[arg-type]
+    data = TrainingData(None, *jax.device_get((data.labels, data.known)), weights)  # type: ignore[arg-type, call-arg]
     seen, own_counts, largest = _count_sets(data, groups)
-    judged, prior = data.replace(extras=own_counts).take(rows), jax.jit(label_prior)(data)
+    judged, prior = data.replace(extras=own_counts).take(rows), _prior(data)
     columns = [
         np.where(judged.weights[:, None, None] > 0, np.atleast_3d(e), 0) for e in evidence.values()
     ]
@@ -105,9 +101,9 @@ def combine(
     stack, logits, loss, losses = _stack(found, owners, judged, prior, may_drop)
     fitted, joint_loss = _fit_joint(key, judged.replace(features=logits), seen, prior, largest)
     given = np.where(True if judged.known is None else judged.known, judged.labels, -1)
-    stages = {"best member": losses.min(), "stack": loss, "joint": joint_loss * loss}
+    stages = {"best member": losses.min(), "stack": loss, "joint": np.asarray(joint_loss) * loss}
     named = dict(zip(evidence, losses, strict=True))
-    probabilities = expit(np.asarray(logits))
+    probabilities = expit(logits)
     return (
         stack,
         fitted,
@@ -128,6 +124,8 @@ def _evened(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     if share(weights[real]) >= _SKEWED:
         return weights
+    from sklearn.linear_model import RidgeCV  # It is slow to import, and few fits need it.
+
     logs, common = np.log(weights[real]), np.argsort(-labels.sum(0))[:256]
     terms = np.column_stack([labels[real][:, common], labels[real].any(1)]).astype(float)
     explained = RidgeCV(np.logspace(-2, 6, 9)).fit(terms, logs).predict(terms)
@@ -138,24 +136,36 @@ def _evened(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return evened
 
 
+def _label_weights(data: TrainingData) -> np.ndarray:
+    """The weight of every label of every row: the row's, or 0 where the label is unknown."""
+    known = np.ones(data.labels.shape, bool) if data.known is None else data.known
+    return data.weights[:, None] * known
+
+
+def _prior(data: TrainingData) -> np.ndarray:
+    """Each label's smoothed frequency."""
+    counted = data.weights.sum() if data.known is None else data.weights @ data.known
+    return (data.weights @ data.labels + 0.5) / (counted + 1)
+
+
 def _stack(
-    evidence: np.ndarray, owners: np.ndarray, data: TrainingData, prior: Array, may_drop: bool
-) -> tuple[stacking.Stack, Array, Any, np.ndarray]:
+    evidence: np.ndarray, owners: np.ndarray, data: TrainingData, prior: np.ndarray, may_drop: bool
+) -> tuple[stacking.Stack, np.ndarray, Any, np.ndarray]:
     """The stack, its log odds, its loss, and the members' losses. ``owners`` has their columns."""
     # Evidence that is the same in every row, as for a label without trees, is no opinion.
     has_opinion = np.ptp(evidence[data.weights > 0], axis=0) > 0
     has_opinion |= ~has_opinion.any()
-    total = np.sum(
-        data.weights @ (np.ones(data.labels.shape) if data.known is None else data.known)
-    )
+    labels, weights = data.labels.astype(np.float32), _label_weights(data)
+    total = weights.sum()
 
     def fitted(kept: np.ndarray, start: np.ndarray | None = None) -> Any:
         used = kept @ owners
         start = used & has_opinion.any(0) if start is None else start
-        start = (start / start.sum()).astype(np.float32)
-        return _fit_stack(evidence, data, prior, has_opinion & used, start)
+        heard = has_opinion & used
+        stack, logits = stacking.fit(evidence, prior, labels, weights, heard, start / start.sum())
+        return stack, logits, _mean_loss(logits, labels, weights)
 
-    losses, signals = map(np.asarray, _judge(evidence, owners, data, prior))
+    losses, signals = np.array([_judge(evidence[..., own], labels, weights) for own in owners]).T
     kept = np.ones(len(owners), bool)
     best = fitted(kept)
     for member in _doubtful(best[0], owners, signals) if may_drop else ():
@@ -173,37 +183,25 @@ def _stack(
 
 
 def _doubtful(stack: stacking.Stack, owners: np.ndarray, signals: np.ndarray) -> Iterable[int]:
-    weights = owners @ np.asarray(stack.shared)[: owners.shape[1]]
+    weights = owners @ stack.shared[: owners.shape[1]]
     return [int(i) for i in np.argsort(weights) if weights[i] < _LOW_WEIGHT or signals[i] <= 0]
 
 
-@jax.jit
-def _judge(evidence: Array, owners: Array, data: TrainingData, prior: Array) -> tuple[Array, Array]:
-    """Each member's log loss, and the covariance of its evidence with the labels."""
-    labels, known = known_labels(data.labels, data.known)
-    weights = known * data.weights[:, None]
-
-    def one(columns: Array) -> tuple[Array, Array]:
-        logits = jnp.mean(evidence, -1, where=columns[None, None])
-        loss = jnp.average(optax.sigmoid_binary_cross_entropy(logits, labels), weights=weights)
-        share = ratio(jnp.sum(weights * labels, 0), weights.sum(0))
-        return loss, jnp.sum(weights * (logits - logits[:1]) * (labels - share[None]))
-
-    return jax.lax.map(one, owners)
+def _judge(
+    evidence: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[np.float32, np.float32]:
+    """The log loss of a member's mean evidence, and its covariance with the labels."""
+    logits, totals = evidence.mean(-1), weights.sum(0)
+    share = np.sum(weights * labels, 0) / np.where(totals > 0, totals, 1)
+    signal = np.sum(weights * (logits - logits[:1]) * (labels - share))
+    return _mean_loss(logits, labels, weights), signal
 
 
-@jax.jit
-def _fit_stack(
-    evidence: Array, data: TrainingData, prior: Array, heard: Array, start: Array
-) -> tuple[stacking.Stack, Array, Array]:
-    labels, known = known_labels(data.labels, data.known)
-    weights = known * data.weights[:, None]
-    stack = stacking.fit(evidence, prior, labels, weights, heard, start)
-    errors = optax.sigmoid_binary_cross_entropy(logits := stack(evidence), labels)
-    return stack, logits, jnp.average(errors, weights=weights)
+def _mean_loss(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.float32:
+    return np.average(stacking.log_loss(logits, labels), weights=weights)
 
 
-@partial(jax.jit, static_argnames="largest")
+@partial(quick_jit, static_argnames="largest")
 def _fit_joint(key: Array, data: Any, seen: joint.SeenSets, prior: Array, largest: int) -> Any:
     return joint.harmless(joint.fit(key, data, seen, prior, largest), data)
 
@@ -222,7 +220,7 @@ def _count_sets(data: TrainingData, groups: np.ndarray) -> tuple[joint.SeenSets,
     alike = np.unique(groups.astype(np.int64) * len(sets) + which, return_inverse=True)[1]
     kept = np.argsort(-counts, kind="stable")[:_MAX_SEEN]
     # Both sizes are rounded up, so that folds share a program.
-    room = min(2**data.n_labels, max(64, 2 ** (len(kept) - 1).bit_length()))
+    room = min(2**data.n_labels, max(256, 2 ** (len(kept) - 1).bit_length()))
     largest = int(np.max(labels.sum(1) / np.maximum(share, 0.25))) + 2
     step = 8 if largest <= 16 else 16
     seen = pad_rows(joint.SeenSets(sets[kept], counts[kept]), room)

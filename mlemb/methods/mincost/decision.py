@@ -9,6 +9,7 @@ from jax import Array
 
 from mlemb.functional import costs, decoding
 from mlemb.functional._arrays import exact_matmul
+from mlemb.functional.decoding import allowed
 from mlemb.functional.decoding.local_search import sampled_risks
 from mlemb.methods.alternatives import runners_up
 from mlemb.methods.mincost.distribution import Distribution
@@ -47,6 +48,9 @@ def decide(
     if isinstance(cost, costs.Rank):
         return decoding.best_for_rank(distribution.by_size(), **limits)
 
+    if isinstance(cost, costs.FBeta) and min_labels <= (distribution.shortlist or -1):
+        return _shortlisted_fbeta(distribution, cost.beta, min_labels, max_labels)
+
     # Among thousands of labels, trying every size of prediction would cost more than it gains.
     most = max(effort.n_labels, 4 * len(distribution.size_weights), min_labels)
     beta = cost.beta if isinstance(cost, costs.FBeta) else 1.0
@@ -84,6 +88,30 @@ def best_sets(
         return sampled_risks(cost, samples, weights, sets)
 
     return runners_up(best, samples, weights, risks_of, k=k, rules=distribution.rules, **limits)
+
+
+def _shortlisted_fbeta(
+    distribution: Distribution, beta: Any, least: int, most: int | None
+) -> tuple[Array, Array]:
+    """``best_for_fbeta`` within the shortlist. The size is chosen with the labels in one order."""
+    p, rules = jax.nn.sigmoid(distribution.logits), distribution.rules
+    labels = jax.lax.top_k(p, distribution.shortlist or len(p))[1]
+    by_size = distribution.by_size_of(labels)
+    alive = jnp.ones(len(p), bool) if rules is None else allowed.survivors(p, rules)
+    order = jnp.argsort(~alive[labels], stable=True)[:most]
+    counts, sizes = jnp.arange(len(order) + 1.0), jnp.arange(1.0, by_size.shape[1] + 1)
+    factors = (1 + beta**2) / (beta**2 * sizes[None] + counts[:, None])
+    scores = jnp.sum(factors[1:] * by_size[order].cumsum(0), 1)
+    scores = jnp.append(distribution.if_empty(), jnp.where(alive[labels][order], scores, -jnp.inf))
+    k = least + jnp.argmax(scores[least:])
+    gains = jnp.zeros_like(p).at[labels].set(exact_matmul(by_size, factors[k]))
+    if rules is None:
+        chosen = jnp.zeros(len(p), bool).at[labels].set(decoding.top_k(gains[labels], k=k))
+    else:
+        gains = allowed.monotone(gains, rules)
+        chosen = allowed.allowed_top_k(jnp.where(alive, gains, -1), k, rules)
+    score = jnp.where(k == 0, scores[0], jnp.sum(gains, where=chosen))
+    return chosen, jnp.where(chosen.sum() < least, jnp.inf, jnp.maximum(1 - score, 0))
 
 
 def _exact_risks(cost: costs.CountCost, by_size: Array, sets: Array) -> Array:

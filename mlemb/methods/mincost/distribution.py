@@ -3,6 +3,8 @@
 ``P(y) ∝ Π_l Bernoulli(y_l; p_l) · size_weights[|y|] · (1 + boost(y))``: independent labels,
 reweighted by the size of the set and, for sets seen in training, by the set itself. Sums over all
 2^L sets take O(LS) by dynamic programming over the number of labels, S being the largest size.
+Among thousands of labels they run over a shortlist of the row's likeliest. The others are each so
+unlikely that their number is taken to be Poisson.
 
 Under rules, what is read from it is moved as little as it takes to obey them. Conditioning on the
 allowed sets would undo the calibration: it lowers every label by the odds of all its ancestors.
@@ -16,12 +18,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from scipy.special import gammaln
 
 from mlemb.functional._arrays import exact_matmul, ratio
 from mlemb.functional.decoding import allowed
 from mlemb.rules import Graph
 
 _TINY = 1e-30
+_SHORTLISTED_SETS = 128
 
 
 class Distribution(struct.PyTreeNode):
@@ -35,6 +39,7 @@ class Distribution(struct.PyTreeNode):
         rules: What its probabilities and samples obey, or None.
         stacked: The stack's log odds.
         keeps_stacked: Whether those stand in for the log odds of its single labels.
+        shortlist: How many labels the sums run over, or None for all.
     """
 
     logits: Array
@@ -44,6 +49,7 @@ class Distribution(struct.PyTreeNode):
     rules: Graph | None = struct.field(pytree_node=False, default=None)
     stacked: Any = 0.0
     keeps_stacked: Any = False
+    shortlist: int | None = struct.field(pytree_node=False, default=None)
 
     def under(self, rules: Graph | None) -> Self:
         """The distribution under rules.
@@ -63,7 +69,7 @@ class Distribution(struct.PyTreeNode):
         if known is None:
             size_factor = self.size_weights[labels.sum()]
         else:
-            size_factor = self._completions(jnp.where(known, labels, p))[0, 0]
+            size_factor = self._mean_size_weight(jnp.where(known, labels, p))
         independent = jax.nn.log_sigmoid(jnp.where(labels, self.logits, -self.logits)) @ counted
         agrees = self.sets @ (counted - 2 * present) + present.sum() == 0
         boosted = jax.nn.logsumexp(jnp.where(agrees, seen, -1e30))
@@ -80,21 +86,34 @@ class Distribution(struct.PyTreeNode):
 
     def by_size(self) -> Array:
         """``P(y_l = 1, |y| = s)`` for s from 1 to S, shape ``[L, S]``."""
-        p, largest = jax.nn.sigmoid(self.logits), len(self.size_weights) - 1
-        before, after = _counts_before(p, largest), _counts_before(p[::-1], largest)[::-1]
-        # The count among the other labels is the convolution of the counts on either side.
-        gaps = np.arange(largest)[:, None] - np.arange(largest)[None]
-        others = jnp.sum(before[:, None] * after[:, gaps] * (gaps >= 0)[None], -1)
-        total = self._log_total()
-        seen = jnp.exp(self._log_seen() - total)
-        of_size = jax.nn.one_hot(self.sets.sum(1).astype(int) - 1, largest) * seen[:, None]
-        unboosted = p[:, None] * others * self.size_weights[None, 1:] * jnp.exp(-total)
-        found = unboosted + exact_matmul(self.sets.T, of_size)
+        found = self.by_size_of(None)
         if self.rules is None:
             return found
         # Each size keeps its probability.
         ordered = allowed.monotone(found.T, self.rules).T
         return ordered * ratio(found.sum(0), ordered.sum(0))[None]
+
+    def by_size_of(self, labels: Array | None) -> Array:
+        """``by_size`` without the rules, for all labels or for the likeliest ``[K]``."""
+        p, largest, sets = jax.nn.sigmoid(self.logits), len(self.size_weights) - 1, self.sets
+        total, rest = self._log_total(), jnp.zeros(())
+        seen, sizes = jnp.exp(self._log_seen() - total), self.sets.sum(1).astype(int)
+        if labels is not None:
+            seen, which = jax.lax.top_k(seen, min(_SHORTLISTED_SETS, len(seen)))
+            sets, sizes = sets[which[:, None], labels[None]], sizes[which]
+            p, rest = p[labels], p.at[labels].set(0).sum()
+        before = _counts_before(p, _poisson(rest, largest))
+        after = _counts_before(p[::-1], jnp.zeros(largest).at[0].set(1))[::-1]
+        # The count among the other labels is the convolution of the counts on either side.
+        gaps = np.arange(largest)[:, None] - np.arange(largest)[None]
+        others = jnp.sum(before[:, None] * after[:, gaps] * (gaps >= 0)[None], -1)
+        of_size = jax.nn.one_hot(sizes - 1, largest) * seen[:, None]
+        unboosted = p[:, None] * others * self.size_weights[None, 1:] * jnp.exp(-total)
+        return unboosted + exact_matmul(sets.T, of_size)
+
+    def if_empty(self) -> Array:
+        """The probability of the empty set."""
+        return jnp.exp(self.log_likelihood(jnp.zeros(len(self.logits), bool)))
 
     def sample(self, uniforms: Array, n_seen: int) -> tuple[Array, Array]:
         """Weighted sets: one for each column of ``uniforms [L, N]``, then the likeliest seen."""
@@ -126,6 +145,14 @@ class Distribution(struct.PyTreeNode):
         first, later = jax.lax.scan(step, self.size_weights, p, reverse=True)
         return jnp.vstack([first, later])
 
+    def _mean_size_weight(self, p: Array) -> Array:
+        """Under independent labels of these probabilities."""
+        if self.shortlist is None:
+            return self._completions(p)[0, 0]
+        labels = jax.lax.top_k(jax.lax.stop_gradient(p), self.shortlist)[1]
+        rest = _poisson(p.at[labels].set(0).sum(), len(self.size_weights))
+        return exact_matmul(self._completions(p[labels])[0], rest)
+
     def _log_seen(self) -> Array:
         """The logarithm of the extra mass that each seen set has from its boost."""
         independent = exact_matmul(self.sets, self.logits) - jax.nn.softplus(self.logits).sum()
@@ -134,7 +161,7 @@ class Distribution(struct.PyTreeNode):
 
     def _log_total(self) -> Array:
         """The logarithm of the normalising constant."""
-        unboosted = self._completions(jax.nn.sigmoid(self.logits))[0, 0]
+        unboosted = self._mean_size_weight(jax.nn.sigmoid(self.logits))
         return jnp.logaddexp(jnp.log(unboosted + _TINY), jax.nn.logsumexp(self._log_seen()))
 
 
@@ -143,10 +170,17 @@ def _shift_down(a: Array) -> Array:
     return jnp.concatenate([a[..., 1:], jnp.zeros_like(a[..., :1])], -1)
 
 
-def _counts_before(p: Array, length: int) -> Array:
-    """Row l, column c: the probability of c labels among the first l."""
+def _poisson(mean: Array, length: int) -> Array:
+    """The probabilities of the first counts."""
+    return jnp.exp(
+        np.arange(length) * jnp.log(mean + _TINY) - mean - gammaln(np.arange(length) + 1)
+    )
+
+
+def _counts_before(p: Array, start: Array) -> Array:
+    """Row l, column c: the probability of c labels among the first l and those of ``start``."""
 
     def step(counts: Array, probability: Array) -> tuple[Array, Array]:
         return (1 - probability) * counts + probability * _shift_down(counts[::-1])[::-1], counts
 
-    return jax.lax.scan(step, jnp.zeros(length).at[0].set(1), p)[1]
+    return jax.lax.scan(step, start, p)[1]

@@ -23,13 +23,17 @@ from mlemb.functional._arrays import exact_matmul, known_labels, map_blocks, rat
 from mlemb.methods._shared import squared_norm
 from mlemb.methods.mincost.distribution import Distribution
 from mlemb.training import Objective, Settings, TrainingData, train
-from mlemb.training.loop import Terms
+from mlemb.training.loop import Terms, static
 
 _SETTINGS = Settings(learning_rate=0.08, n_steps=300, batch_size=64)
 # The fit starts from independent labels with a mild boost, and penalises each move from there. A
 # move of 1 changes its term by this much, so a term with a small scale needs more evidence.
 _SCALES = {"slope": 0.25, "shift": 1.0, "rarity": 0.25, "bias": 0.5, "sizes": 2.0, "spread": 0.25}
 _BOOST_START, _BOOST_SCALES = (-1.0, 1.0, 0.7), (2.0, 0.5, 0.5)
+_BIAS_AT = 7
+_MANY_LABELS, _SHORTLIST = 1024, 256
+# Nearly all the moves are then biases of rare labels, which stay near 0 however long the fit.
+_FOR_MANY_LABELS = Settings(learning_rate=0.08, n_steps=100, batch_size=32)
 _CHECKED_LABELS = 2**19
 # The stack's loss is that of the rows that it was fitted to, and so a little too good.
 _SLACK = 1.03
@@ -55,6 +59,7 @@ class Joint(struct.PyTreeNode):
         logit_limit: No label is more certain than these log odds.
         blurs_labels: Whether its single labels' probabilities were worse than the stack's out of
             fold. The stack's then stand, and the joint model speaks for whole sets alone.
+        shortlist: As in ``Distribution``.
     """
 
     slope: Any
@@ -65,6 +70,7 @@ class Joint(struct.PyTreeNode):
     log_expected: Any
     logit_limit: Any = 15.0
     blurs_labels: Any = False
+    shortlist: int | None = static(None)
 
     def __call__(self, logits: Array, left_out: Any = 0.0) -> Distribution:
         """One row's distribution. ``left_out`` is what the row itself added to the counts."""
@@ -77,6 +83,7 @@ class Joint(struct.PyTreeNode):
             jnp.where(counts > 1e-3, log_boosts, -1e30),
             stacked=logits,
             keeps_stacked=self.blurs_labels,
+            shortlist=self.shortlist,
         )
 
     def _within_limits(self, logits: Array) -> Array:
@@ -99,12 +106,11 @@ def fit(key: Array, data: TrainingData, seen: SeenSets, prior: Array, largest: i
     # The rows may be a sample of those that the sets were counted in.
     weights = data.weights * jnp.maximum(seen.counts.sum() / data.weights.sum(), 1)
     fixed = prior, seen, jax.nn.logsumexp(log_p, 0, b=weights[:, None])
-    shapes = {"bias": len(prior), "sizes": largest + 1, "boost": 3}
-    start = {name: jnp.zeros(shapes.get(name, ())) for name in [*_SCALES, "boost"]}
-    l2 = 0.5 / data.weights.sum()
-    moves, report = train(key, start, _OBJECTIVE, _SETTINGS, data, (fixed, l2))
+    start, l2 = jnp.zeros(_BIAS_AT + len(prior) + largest + 1), 0.5 / data.weights.sum()
+    settings = _FOR_MANY_LABELS if len(prior) > _MANY_LABELS else _SETTINGS
+    moves, report = train(key, start, _OBJECTIVE, settings, data, (fixed, l2))
     # The starting values are a sound model, only a less exact one.
-    return _moved(optax.tree.where(report.diverged, start, moves), *fixed)
+    return _moved(jnp.where(report.diverged, start, moves), *fixed)
 
 
 def harmless(fitted: Joint, data: TrainingData) -> tuple[Joint, Array]:
@@ -126,7 +132,7 @@ def harmless(fitted: Joint, data: TrainingData) -> tuple[Joint, Array]:
         distribution = _without_itself(fitted, row)
         return distribution.log_likelihood(row.labels, row.known), distribution.probabilities()
 
-    size = rows_per_block(data.n_labels * len(fitted.log_size_weights))
+    size = rows_per_block((fitted.shortlist or data.n_labels) * len(fitted.log_size_weights))
     likelihoods, p = map_blocks(jax.vmap(judged), rows, size)
     on_sets = ratio(-rows.weights @ likelihoods, loss(rows.features), 1.0)
     on_labels = ratio(loss(logit(jnp.clip(p, 1e-7, 1 - 1e-7))), loss(rows.features), 1.0)
@@ -147,8 +153,16 @@ def _without_itself(joint: Joint, row: Any) -> Distribution:
     return joint(row.features, is_own * row.extras)
 
 
-def _moved(moves: dict[str, Array], prior: Array, seen: SeenSets, log_expected: Array) -> Joint:
+def _named(moves: Array, n_labels: int) -> dict[str, Array]:
+    """The moves are one vector, for which the optimiser compiles once and not for each term."""
+    numbers, boost, bias, sizes = jnp.split(moves, [4, _BIAS_AT, _BIAS_AT + n_labels])
+    named = dict(zip(("slope", "shift", "rarity", "spread"), numbers, strict=True))
+    return named | {"boost": boost, "bias": bias, "sizes": sizes}
+
+
+def _moved(vector: Array, prior: Array, seen: SeenSets, log_expected: Array) -> Joint:
     """The joint model that lies these moves from the start."""
+    moves = _named(vector, len(prior))
     move, base = {name: scale * moves[name] for name, scale in _SCALES.items()}, logit(prior)
     # The slope turns each label's log odds about those of its frequency.
     slope = jnp.exp(move["slope"])
@@ -156,7 +170,8 @@ def _moved(moves: dict[str, Array], prior: Array, seen: SeenSets, log_expected: 
     from_mean_size = (jnp.arange(len(move["sizes"])) - prior.sum()) ** 2 / (1 + prior.sum())
     log_size_weights = jnp.clip(move["sizes"] + move["spread"] * from_mean_size, -20, 20)
     boost = jnp.array(_BOOST_START) + jnp.array(_BOOST_SCALES) * moves["boost"]
-    return Joint(slope, offsets + move["bias"], log_size_weights, boost, seen, log_expected)
+    terms = slope, offsets + move["bias"], log_size_weights, boost, seen, log_expected
+    return Joint(*terms, shortlist=_SHORTLIST if len(prior) > _MANY_LABELS else None)
 
 
 def _loss(moves: Any, context: Any, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
@@ -165,7 +180,7 @@ def _loss(moves: Any, context: Any, batch: TrainingData, key: Array) -> tuple[Ar
     def log_likelihood(row: Any) -> Array:
         return _without_itself(joint, row).log_likelihood(row.labels, row.known)
 
-    penalty = l2 * (squared_norm(moves) + 4 * squared_norm(moves["bias"]))
+    penalty = l2 * (squared_norm(moves) + 4 * squared_norm(_named(moves, batch.n_labels)["bias"]))
     return penalty - jax.vmap(log_likelihood)(batch).mean(), {}
 
 

@@ -15,6 +15,7 @@ from flax import struct
 from jax import Array
 
 from mlemb.functional._arrays import known_labels
+from mlemb.functional._compiling import quick_jit
 from mlemb.functional.sparse import Features
 from mlemb.methods._shared import in_blocks, squared_norm
 from mlemb.networks import MLP
@@ -24,6 +25,7 @@ from mlemb.training.loop import Terms, static
 
 _FOLDS = 4
 _HIDDEN_DROPOUT, _L2 = 0.5, 0.5
+_MOST_EXACT_WEIGHTS = 2**19
 
 
 class Member(struct.PyTreeNode):
@@ -68,7 +70,9 @@ class Member(struct.PyTreeNode):
             fitted = self.fit(jax.random.fold_in(key, fold), others)
             return fitted, in_blocks(fitted.evidence, data.features[rows])
 
-        fitted, evidence = jax.lax.map(without, jnp.arange(_FOLDS))
+        # One small fit cannot keep an accelerator busy, while a CPU's caches hold only one.
+        at_once = None if jax.default_backend() == "cpu" or self.data_parallel else _FOLDS
+        fitted, evidence = jax.lax.map(without, jnp.arange(_FOLDS), batch_size=at_once)
         return fitted, evidence[folds[rows], jnp.arange(len(rows))]
 
 
@@ -112,6 +116,8 @@ class Network(Member):
         context = (prior, self.dropout, _L2 * (1 - 1 / _FOLDS) / effective_rows)
         settings = self.training.replace(data_parallel=self.data_parallel)
         params, _ = train(key, params, _OBJECTIVE, settings, data, context)
+        if params["kernel_0"].size > _MOST_EXACT_WEIGHTS:
+            params = {**params, "kernel_0": _rounded(params["kernel_0"])}
         return self.replace(params=jax.tree.map(lambda a: a[None], params), prior=prior)
 
     def cross_fit(self, key: Array, data: TrainingData, rows: Array) -> tuple[Self, Array]:
@@ -137,7 +143,7 @@ def cross_fit(
 
 
 # JAX does not tell dataclasses with like fields apart, so the class is an argument too.
-@partial(jax.jit, static_argnums=0)
+@partial(quick_jit, static_argnums=0)
 def _cross_fit(cls: Any, key: Array, member: Member, rows: Array, data: TrainingData) -> Any:
     return cls.cross_fit(member, key, data, rows)
 
@@ -168,6 +174,12 @@ def as_evidence(floor: Any, estimates: Any, xp: Any = jnp) -> Any:
     """
     # log(v + sqrt(v² + floor²)) is log(2v) well above the floor, and stays finite below it.
     return xp.arcsinh(estimates / floor[None]) - xp.arcsinh((1 - estimates) / floor[None])
+
+
+def _rounded(weights: Array) -> Array:
+    """Weights that a file can compress. They change by under 4% of their spread, on average."""
+    step = jnp.ldexp(1.0, jnp.frexp(weights.std())[1] - 4)
+    return jnp.round(weights / step) * step
 
 
 def _logits(

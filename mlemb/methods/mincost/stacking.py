@@ -1,23 +1,22 @@
 """Weighing and calibrating the members' evidence by logistic regression.
 
 One regression is shared by all labels. A second, for each label, may depart from it as far as that
-label's data justify.
+label's data justify. Both are fitted on the host: they take less time to solve than to compile.
 """
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import struct
 from jax import Array
+from scipy.special import expit
 
-from mlemb.functional._arrays import rows_per_block
 from mlemb.methods.mincost import recall
 
 _SHARED_PENALTY, _LABEL_PENALTY, _BIAS_PENALTY = 20.0, 30.0, 10.0
-_NEWTON_STEPS, _SMOOTHING = 8, 0.1
+_NEWTON_STEPS, _STEP_SIZES, _CONVERGED = 8, (1.0, 0.3, 0.03), 1e-3
+_SMOOTHING = 0.1
 
 
 class Stack(struct.PyTreeNode):
@@ -32,9 +31,9 @@ class Stack(struct.PyTreeNode):
         strength: With two more columns, the counts of a row's copies: see ``recall.updated``.
     """
 
-    prior: Array
-    shared: Array
-    own: Array
+    prior: Any
+    shared: Any
+    own: Any
     smoothing: Any = _SMOOTHING
     heard: Any = None
     strength: Any = None
@@ -52,71 +51,97 @@ class Stack(struct.PyTreeNode):
     def __call__(self, evidence: Array) -> Array:
         """Calibrated log odds from the evidence of K members: ``[n, L, K] -> [n, L]``."""
         evidence, counts = jnp.split(evidence, [self.own.shape[1] - 2], -1)
-        shared, own = _terms(evidence, self.prior, self.smoothing, self.heard)
+        shared, own = _terms(jnp, evidence, self.prior, self.smoothing, self.heard)
         logits = jnp.sum(shared * self.shared[None, None], -1) + jnp.sum(own * self.own[None], -1)
         return logits if self.strength is None else recall.updated(logits, counts, self.strength)
 
 
 def fit(
-    evidence: Array, prior: Array, labels: Array, weights: Array, heard: Array, start: Array
-) -> Stack:
+    evidence: np.ndarray,
+    prior: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    heard: np.ndarray,
+    start: np.ndarray,
+) -> tuple[Stack, np.ndarray]:
     """Fit to out-of-fold evidence ``[n, L, K]``, with a weight for every label of every row.
 
     With no data to say otherwise, the result is the mean of the columns, weighted by ``start``.
+
+    Returns:
+        The stack, and its log odds for these rows.
     """
-    n, _, n_members = evidence.shape
-    terms, own_terms = _terms(evidence, prior, _SMOOTHING, heard)
-    start = jnp.concatenate([start, jnp.array([0, 1, 1, 0, 0])])
-    flat = terms.reshape(-1, len(start))
-    penalty = jnp.full(len(start), _SHARED_PENALTY)
-    shared = start + _logistic(flat, flat @ start, labels.ravel(), weights.ravel(), penalty)
+    terms, own_terms = _terms(np, evidence, prior, _SMOOTHING, heard)
+    start = np.array([*start, 0, 1, 1, 0, 0], np.float32)
+    flat, y, w = terms.reshape(1, -1, len(start)), labels.reshape(1, -1), weights.reshape(1, -1)
+    move, logits = _logistic(flat, flat @ start, y, w, [_SHARED_PENALTY] * len(start))
 
-    penalty = jnp.array([_LABEL_PENALTY] * (n_members + 1) + [_BIAS_PENALTY])
-    columns = (own_terms, terms @ shared, labels, weights)
-    own = jax.lax.map(
-        lambda label: _logistic(*label, penalty),  # type: ignore[call-arg]
-        [a.swapaxes(0, 1) for a in columns],
-        batch_size=min(len(prior), rows_per_block(n)),
-    )
-    return Stack(prior, shared, own, heard=heard)
+    penalty = [_LABEL_PENALTY] * (evidence.shape[2] + 1) + [_BIAS_PENALTY]
+    by_label = (own_terms, logits.reshape(labels.shape), labels, weights)
+    own_terms, logits, y, w = (np.ascontiguousarray(a.swapaxes(0, 1)) for a in by_label)
+    own, logits = _logistic(own_terms, logits, y, w, penalty)
+    return Stack(prior, start + move[0], own, heard=heard), np.ascontiguousarray(logits.T)
 
 
-def _terms(evidence: Array, prior: Array, smoothing: Any, heard: Any) -> tuple[Array, Array]:
-    """The terms of the shared regression, and those of each label's own.
+def log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The log loss of each label, on the host."""
+    return np.maximum(logits, 0) - logits * labels + np.log1p(np.exp(-np.abs(logits)))
+
+
+def _terms(xp: Any, evidence: Any, prior: Any, smoothing: Any, heard: Any) -> tuple[Any, Any]:
+    """The terms of the shared regression, and those of each label's own, in NumPy or JAX.
 
     The shared ones are each column's lift over the prior, the prior itself, and how the row's other
     labels look. A label's own are how each column differs from the rest, their mean lift, and 1.
     """
-    base = jax.scipy.special.logit(prior)
-    heard = jnp.ones(evidence.shape[1:], bool) if heard is None else heard
-    lifts = jnp.where(heard[None], evidence - base[None, :, None], 0)
-    lift = lifts.sum(-1, keepdims=True) / jnp.maximum(heard.sum(1), 1)[None, :, None]
+    base = xp.log(prior / (1 - prior))
+    heard = xp.ones(evidence.shape[1:], bool) if heard is None else heard
+    lifts = xp.where(heard[None], evidence - base[None, :, None], 0)
+    count = xp.maximum(heard.sum(1, dtype=lifts.dtype), 1)
+    lift = lifts.sum(-1, keepdims=True) / count[None, :, None]
     # Where a column has no opinion, the mean of the others stands in.
-    lifts = jnp.where((heard | ~heard.any(0, keepdims=True))[None], lifts, lift)
-    mean = lift[..., 0] + base[None]
-    size = (jax.nn.sigmoid(mean).sum(1, keepdims=True) + smoothing) / (prior.sum() + smoothing)
-    context = (1.0, base - base.mean(), base.mean(), mean.max(1, keepdims=True), jnp.log(size))
-    columns = jnp.stack([jnp.broadcast_to(term, mean.shape) for term in context], -1)
-    own = [(lifts - lift) * heard[None], lift, jnp.ones_like(lift)]
-    return jnp.concatenate([lifts, columns], -1), jnp.concatenate(own, -1)
+    lifts = xp.where((heard | ~heard.any(0, keepdims=True))[None], lifts, lift)
+    mean, ones = lift[..., 0] + base[None], xp.ones_like(lift)
+    expected = xp.sum(1 / (1 + xp.exp(xp.minimum(-mean, 80))), 1, keepdims=True)
+    size = (expected + smoothing) / (prior.sum() + smoothing)
+    context = (base - base.mean(), base.mean(), mean.max(1, keepdims=True), xp.log(size))
+    columns = [xp.broadcast_to(term, mean.shape)[..., None] for term in context]
+    own = [(lifts - lift) * heard[None], lift, ones]
+    return xp.concatenate([lifts, ones, *columns], -1), xp.concatenate(own, -1)
 
 
-def _logistic(terms: Array, offset: Array, y: Array, weights: Array, penalty: Array) -> Array:
-    """Ridge-penalised logistic regression by Newton's method, with a short line search."""
+def _logistic(
+    terms: np.ndarray, logits: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: list[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ridge-penalised logistic regressions by Newton's method, with a short line search.
 
-    def step(_: int, w: Array) -> Array:
-        logits = offset + terms @ w
-        p = jax.nn.sigmoid(logits)
-        hessian = terms.T @ ((weights * p * (1 - p))[:, None] * terms) + jnp.diag(penalty)
-        move = jnp.linalg.solve(hessian, (weights * (y - p)) @ terms - penalty * w)
-        shift = terms @ move
+    Each of m regressions has terms ``[n, d]``, and adds to its own log odds ``[n]``.
 
-        def loss(size: Array) -> Array:
-            errors = optax.sigmoid_binary_cross_entropy(logits + size * shift, y)
-            return weights @ errors + penalty @ (w + size * move) ** 2 / 2
+    Returns:
+        The coefficients ``[m, d]``, and the log odds with them ``[m, n]``.
+    """
 
-        sizes = jnp.array([1.0, 0.3, 0.03, 0.0])
-        return w + sizes[jnp.argmin(jax.vmap(loss)(sizes))] * move
+    def loss(w: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return np.sum(weights * log_loss(logits, y), 1, float) + w**2 @ penalty / 2
 
-    with jax.default_matmul_precision("highest"):
-        return jax.lax.fori_loop(0, _NEWTON_STEPS, step, jnp.zeros_like(penalty))
+    w = np.zeros((len(terms), len(penalty)), np.float32)
+    least = loss(w, logits)
+    for _ in range(_NEWTON_STEPS):
+        p = expit(logits)
+        hessian = terms.mT @ ((weights * p * (1 - p))[..., None] * terms) + np.diag(penalty)
+        slope = terms.mT @ (weights * (y - p))[..., None] - (w * penalty)[..., None]
+        move = np.linalg.solve(hessian, slope)[..., 0].astype(np.float32)
+        shift, is_short = np.matmul(terms, move[..., None])[..., 0], abs(move).max(1) < _CONVERGED
+        waiting = np.ones(len(w), bool)
+        for size in _STEP_SIZES:
+            tried = w + size * move, logits + size * shift
+            found = loss(*tried)
+            # What a short step gains is lost in the rounding of the loss.
+            taken = waiting & (is_short | (found < least))
+            w[taken], least[taken] = tried[0][taken], found[taken]
+            logits, waiting = np.where(taken[:, None], tried[1], logits), waiting & ~taken
+            if not waiting.any():
+                break
+        if np.all(is_short | waiting):
+            break
+    return w, logits
