@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from mlemb.estimators import validation
+from mlemb.estimators import shares, validation
 from mlemb.estimators.decoders import Nearest, Search
 from mlemb.estimators.fit import Decoder, Job
 from mlemb.estimators.mixins import CostSensitive, Embedding
@@ -138,13 +138,20 @@ class NeuralCostEmbedding(CostEmbedding, Neural):
 
     feature_hidden: Any
 
+    def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
+        """Hosts that have a share each decode by the label sets of all."""
+        return super().assemble(shares.label_sets(sample) if self._has_share else sample, models)
+
+    def _choose_candidates(self, sample: Sample) -> None:
+        super()._choose_candidates(shares.label_sets(sample) if self._has_share else sample)
+
     def _uses_network(self) -> bool:
-        if self.encoder is None and not self._is_streamed:
+        if self.encoder is None and not self._is_streamed and not self._has_share:
             return super()._uses_network()
         if self.regressor not in ("network", "kernel_ridge"):
             raise ValueError(
                 f"The regressor {self.regressor!r} needs all rows at once, as plain features. With "
-                "an encoder, or a batch at a time, use regressor='network'."
+                "an encoder, a batch at a time, or a share on each host, use regressor='network'."
             )
         return True
 

@@ -149,7 +149,7 @@ class FaCLE(NeuralCostEmbedding):
             delta=self._delta(),
             encoder=check_encoder(self.encoder),
             input_dropout=self._input_dropout(sample.X) if regresses else None,
-            penalty=min(1e-3, 1 / len(sample.labels)) if penalized else None,
+            penalty=min(1e-3, 1 / self._total(len(sample.labels))) if penalized else None,
             stretch=regresses and self.decoder == "nearest",
         )
 
@@ -185,7 +185,7 @@ class FaCLE(NeuralCostEmbedding):
         return float(self.dropout * min((X != 0).sum() / X.shape[0] / _LONG_ROW, 1))
 
     def _prepare(self, config: facle.Config, training: Sample) -> TrainingData:
-        return facle.prepare(config, training.to_data(), self.candidates_)
+        return facle.prepare(config, self._to_data(training), self.candidates_)
 
     def _batch(self, stream: Stream, sample: Sample) -> TrainingData:
         # The sets of rows that get no weight, as the empty one under rank loss, are candidates too.

@@ -16,7 +16,9 @@ from sklearn.utils.validation import validate_data
 
 from mlemb import training
 from mlemb.data.conversions import from_tags
+from mlemb.estimators import shares
 from mlemb.estimators.base import Plan, known_labels
+from mlemb.estimators.fit import Job
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.mixins import Trained
 from mlemb.estimators.stream import Stream
@@ -27,7 +29,9 @@ from mlemb.members.rows import Inputs
 from mlemb.methods._shared import initialize, unknown_labels_error
 from mlemb.networks import Encoder
 from mlemb.networks.transformer import Transformer
+from mlemb.training import sharding
 from mlemb.training.data import as_inputs
+from mlemb.training.loop import Progress
 
 # Between two batches these are dropped, and made again only if someone asks for them.
 _ASSEMBLED = ("fit_", "history_", "best_step_", "candidates_", "embedding_")
@@ -52,6 +56,8 @@ class Neural(Trained):
     warm_start: bool = False
     _stream: Stream | None = None
     _is_streamed = False
+    # Whether the other hosts of a data-parallel fit have other rows.
+    _has_share = False
 
     @available_if(_trains_a_network)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -109,7 +115,10 @@ class Neural(Trained):
         """An encoder's inputs stay as they are."""
         if isinstance(sample.X, Inputs):
             return AsGiven.fit(sample.X)
-        return super().fit_features(sample)
+        features = super().fit_features(sample)
+        if self._has_share and isinstance(features, Scaler):
+            return _for_other_shares(sharding.from_all_hosts(features))
+        return features
 
     def __getattr__(self, name: str) -> Any:
         if name in _ASSEMBLED and self._stream is not None and "fit_" not in vars(self):
@@ -122,7 +131,30 @@ class Neural(Trained):
     def _settings(self, n_rows: int, *, epochs: float, least: int, most: int) -> training.Settings:
         if isinstance(self.encoder, Encoder) and isinstance(self.encoder.module, Transformer):
             epochs, least = _PRETRAINED_EPOCHS, _PRETRAINED_LEAST_STEPS
-        return super()._settings(n_rows, epochs=epochs, least=least, most=most)
+        return super()._settings(self._total(n_rows), epochs=epochs, least=least, most=most)
+
+    def _total(self, count: int) -> int:
+        """A count over all hosts' shares."""
+        return sum(sharding.from_all_hosts(count)) if self._has_share else count
+
+    def _usable(self, sample: Sample) -> Sample:
+        if self.data_parallel and self._has_network() and jax.process_count() > 1:
+            columns = list(getattr(self, "feature_names_in_", ()))
+            names = {"label_names": self._label_names, "column_names": columns}
+            self._has_share = shares.are_shares(sample, **names)
+        return super()._usable(sample)
+
+    def _hold_out(self, sample: Sample) -> tuple[Sample, Sample | None]:
+        kept, held_out = super()._hold_out(sample)
+        return (sample, None) if self._total(held_out is None) else (kept, held_out)
+
+    def _to_data(self, sample: Sample) -> training.TrainingData:
+        return shares.alike(sample.to_data()) if self._has_share else sample.to_data()
+
+    def _carry_out(self, job: Job, progress: Progress | None) -> Any:
+        if not self.data_parallel:
+            return super()._carry_out(job, progress)
+        return sharding.local_copy(super()._carry_out(shares.split(job, self._has_share), progress))
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
         if not (self.encoder is not None if fitted is None else isinstance(fitted, AsGiven)):
@@ -150,7 +182,7 @@ class Neural(Trained):
 
     def _begin(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Plan:
         features, start = self._earlier() if self.warm_start else (None, None)
-        self._stream, self._is_streamed = None, False
+        self._stream, self._is_streamed, self._has_share = None, False, False
         features, sample = self._read(X, y, sample_weight, self._usable, features, groups)
         jobs = self.jobs(sample)
         if start is not None:
@@ -160,7 +192,7 @@ class Neural(Trained):
     def _open(self, X: Any, y: Any, sample_weight: Any = None) -> Stream:
         """Begin a stream, from the earlier fit or else from its first batch."""
         earlier, start = self._earlier()
-        self._is_streamed = True
+        self._is_streamed, self._has_share = True, False
         if earlier is not None:
             y = from_tags(y, self._label_names, _NEW_TAGS)
         features, sample = self._read(X, y, sample_weight, self._usable_batch, earlier)
@@ -237,6 +269,15 @@ def _for_later_rows(scaler: Scaler, n_rows: int) -> Scaler:
             stacklevel=4,
         )
     return dataclasses.replace(scaler, factor=np.where(scaler.factor > 0, scaler.factor, 1))
+
+
+def _for_other_shares(scalers: list[Scaler]) -> Scaler:
+    """The first host's scaling, which must not drop a column that varies only on the others."""
+    first, others = scalers[0], np.max([each.factor for each in scalers], 0)
+    differs = np.ptp([each.mean for each in scalers], axis=0) > 0
+    factor = np.where(first.factor > 0, first.factor, np.where(others > 0, others, differs))
+    expects_empty = any(each.expects_empty for each in scalers)
+    return dataclasses.replace(first, factor=factor, expects_empty=expects_empty)
 
 
 def _label_names(classes: Any) -> list[str]:

@@ -76,11 +76,14 @@ def train(
     """
     if validation is not None and objective.held_out is None:
         raise ValueError("Held-out rows need an objective with a held_out function.")
-    inputs = key, params, _Problem(objective, settings, data, validation, config)
     if settings.data_parallel:
         sharding.check_hosts_agree(key, data)
-    place = sharding.replicate if settings.data_parallel else jax.device_put
-    key, params, problem = place(inputs)
+        key, params, settings, config = sharding.replicate((key, params, settings, config))
+        rows = sharding.split_rows(data), validation and sharding.split_rows(validation)
+        problem = _Problem(objective, settings, *rows, config)
+    else:
+        problem = _Problem(objective, settings, data, validation, config)
+        key, params, problem = jax.device_put((key, params, problem))
     run = _start(key, params, problem, blank())
     if progress is None:
         run = _advance(run, problem, settings.n_rounds)
@@ -91,7 +94,9 @@ def train(
             if run.stopped:
                 break
     result = (run.state.params if validation is None else run.best_params), run.report
-    return sharding.local_copy(result) if settings.data_parallel else result
+    # Whatever comes next computes with the rows too, so the result must lie where they do.
+    is_local = settings.data_parallel and not sharding.is_split(data)
+    return sharding.local_copy(result) if is_local else result
 
 
 def blank() -> float:

@@ -1,9 +1,10 @@
 """One fit over all devices of all hosts.
 
-Every device holds the parameters and the rows, and computes a share of each batch. The compiler
-adds the exchanges that this needs, so the loss is written as for one device.
+Every device holds the parameters and a share of the rows, and computes a share of each batch. The
+compiler adds the exchanges that this needs, so the loss is written as for one device.
 """
 
+import pickle
 import zlib
 from typing import Any
 
@@ -13,11 +14,42 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlemb.functional._arrays import is_traced
+from mlemb.training.data import TrainingData
 
 
 def split_batch(batch: Any) -> Any:
     """Spread the rows of a batch over the devices, inside a compiled program."""
     return jax.lax.with_sharding_constraint(batch, _sharding("rows"))
+
+
+def split_rows(data: TrainingData, *, are_own: bool = False) -> TrainingData:
+    """Give each device its share of the rows. Only the weights, which draw the batches, go to all.
+
+    Args:
+        data: All rows, or rows that are split already.
+        are_own: They are this host's alone. Every host must then have as many, in the same form.
+    """
+    if is_traced(data):
+        return split_batch(data.replace(weights=None)).replace(weights=replicate(data.weights))
+    if is_split(data):
+        return data
+    count = jax.local_device_count() if are_own else jax.device_count()
+    data = data.padded(-(-data.n_rows // count) * count)
+    weights = np.concatenate(from_all_hosts(data.weights)) if are_own else data.weights
+
+    def split(leaf: np.ndarray) -> jax.Array:
+        shape = (len(weights), *leaf.shape[1:])
+        return jax.make_array_from_process_local_data(_sharding("rows"), leaf, shape)
+
+    return jax.tree.map(split, data.replace(weights=None)).replace(weights=replicate(weights))
+
+
+def is_split(data: TrainingData) -> bool:
+    """Whether the rows lie on all devices, as ``split_rows`` leaves them."""
+    weights = data.weights
+    return (
+        not is_traced(data) and isinstance(weights, jax.Array) and weights.sharding == _sharding()
+    )
 
 
 def replicate(tree: Any) -> Any:
@@ -26,6 +58,8 @@ def replicate(tree: Any) -> Any:
         return jax.lax.with_sharding_constraint(tree, _sharding())
 
     def copy(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+            return leaf
         copies = [jax.device_put(leaf, device) for device in jax.local_devices()]
         return jax.make_array_from_single_device_arrays(copies[0].shape, _sharding(), copies)
 
@@ -39,16 +73,33 @@ def local_copy(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), jax.jit(replicate)(tree))
 
 
-def check_hosts_agree(key: jax.Array, data: Any) -> None:
-    """Refuse hosts that would each train on something else, as far as a sample of rows shows."""
+def from_all_hosts(value: Any) -> list[Any]:
+    """Each host's value, in their order. All hosts must call this together."""
+    if jax.process_count() == 1:
+        return [value]
+    mine = np.frombuffer(pickle.dumps(value), np.uint8)
+    longest = int(multihost_utils.process_allgather(np.int32(len(mine))).max())
+    parts = multihost_utils.process_allgather(np.pad(mine, (0, longest - len(mine))))
+    return [pickle.loads(part.tobytes()) for part in parts]
+
+
+def hosts_agree(arrays: Any) -> bool:
+    """Whether all hosts have the same arrays, as far as a sample of their rows shows."""
+    leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)]
+    parts = (repr(a.shape).encode() + a[:: len(a) // 256 + 1].tobytes() for a in leaves)
+    return len(set(from_all_hosts(zlib.crc32(b"".join(parts))))) == 1
+
+
+def check_hosts_agree(key: jax.Array, data: TrainingData | None) -> None:
+    """Refuse hosts that would each train on something else."""
     if jax.process_count() == 1 or is_traced((key, data)):
         return
-    leaves = [np.asarray(leaf) for leaf in (jax.random.key_data(key), *jax.tree.leaves(data))]
-    sample = b"".join(repr(a.shape).encode() + a[:: -(-len(a) // 256)].tobytes() for a in leaves)
-    if len(set(multihost_utils.process_allgather(np.uint32(zlib.crc32(sample))).ravel())) > 1:
+    if not hosts_agree(jax.random.key_data(key)):
+        raise ValueError("A data-parallel fit needs the same random_state, or key, on every host.")
+    if data is not None and not is_split(data) and not hosts_agree(data):
         raise ValueError(
-            "A data-parallel fit needs the same rows and the same random_state, or key, on every "
-            "host, but they differ."
+            "This data-parallel fit needs the same rows on every host, but they differ. FaCLE, "
+            "TSLE, C2AE and BinaryRelevance can take a share on each."
         )
 
 
