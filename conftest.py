@@ -21,6 +21,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 CACHE = jax.config.jax_compilation_cache_dir or str(Path(__file__).parent / ".cache" / "jax")
 for setting, value in {
     "jax_disable_most_optimizations": True,
+    "jax_traceback_in_locations_limit": 0,
     "jax_persistent_cache_min_compile_time_secs": 0,
     "jax_compilation_cache_dir": CACHE,
 }.items():
@@ -34,6 +35,8 @@ os.environ["MPLBACKEND"] = "agg"
 # Tests move XDG_CACHE_HOME, and the pretrained model should be downloaded only once.
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 os.environ.setdefault("HF_HOME", str(USER_CACHE / "huggingface"))
+# JAX's caches hold millions of objects, and each full collection looks at them all.
+gc.set_threshold(100_000, 50, 100)
 
 
 def pytest_configure(config):
