@@ -250,6 +250,23 @@ def text_heads(measured: Measured) -> str:
     return _render(scores.rename(columns=names | {"precision_at_1": "precision@1"}))
 
 
+@_table
+def waits(measured: Measured) -> str:
+    """Waiting times beside the release's and LightGBM's."""
+    rows = measured.rows("waits").set_index("wait")
+    table = rows.map(_three_digits, na_action="ignore").fillna("")
+    table.insert(2, "ratio", (rows["mlemb"] / rows["release"]).map("{:.2f}".format))
+    return _render(table.rename(columns={"lightgbm": "LightGBM"}))
+
+
+@_table
+def shares(measured: Measured) -> str:
+    """The F1 loss of fits on two processes and on one."""
+    by_method = measured.rows("shares").drop(columns="split").groupby("method")
+    cells = by_method.agg(lambda losses: tables.mean_and_error(losses.mean(), losses.sem()))
+    return _render(cells)
+
+
 def _figures(measured: Measured, config: str, metrics: tuple[str, ...]) -> pd.Series:
     """Each cell as text, for the metrics whose names start with any of those given."""
     cells = as_text(measured.summary(config))

@@ -410,6 +410,26 @@ def _fine_tuning_step(measured: Measured) -> tuple[bool, str]:
     return ratios.min() >= 1.3, "; ".join([*found, f"{defaults:.2f} times with each one's default"])
 
 
+def _of_release(measured: Measured, limits: dict[str, float]) -> tuple[bool, str]:
+    rows = measured.rows("waits").set_index("wait")
+    most = pd.Series({w: limit for w in rows.index for k, limit in limits.items() if k in w})
+    ratios = (rows["mlemb"] / rows["release"])[most.index]
+    details = "; ".join(
+        f"{wait.rpartition(' (')[0]}: {ratio:.2f}" for wait, ratio in ratios.items()
+    )
+    return (ratios <= most).all(), details
+
+
+@_target("A first fit and the commands take at most half the time of release 12e6c92")
+def _first_waits(measured: Measured) -> tuple[bool, str]:
+    return _of_release(measured, {"(s)": 0.5})
+
+
+@_target("A warm row takes a tenth of that release's time, and a model a quarter of its size")
+def _one_row(measured: Measured) -> tuple[bool, str]:
+    return _of_release(measured, {"(ms)": 0.1, "(MB)": 0.25})
+
+
 @_target("A fit from batches takes at most 20% more memory on 2 million rows than on 200,000")
 def _streaming(measured: Measured) -> tuple[bool, str]:
     peaks = measured.rows("streaming").pivot(index="method", columns="rows", values="peak_gb")
