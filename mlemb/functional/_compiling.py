@@ -29,18 +29,20 @@ def quick_jit(
 
 
 @cache
-def quick_options(is_brief: bool = False) -> dict[str, Any]:
+def quick_options(is_brief: bool = False, *, is_fit: bool = True) -> dict[str, Any]:
     """Options under which a CPU's programs compile sooner. Other devices get none.
 
     Args:
         is_brief: Do not optimise at all. For little work, that costs more than it saves.
+        is_fit: Whether the program fits. A saved model must keep rounding as it did.
     """
     if jax.default_backend() != "cpu":
         return {}
     # The older code generator takes a third of the time, and its programs run as fast.
     options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-    # Fused with the matmul that reads it, a matrix of distances is computed over and over.
-    options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    if is_fit:
+        # Fused with the matmul that reads it, a matrix of distances is computed over and over.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     # Higher levels add half to the compiling and nothing to the speed.
     is_plain = is_brief or jax.config.values.get("jax_disable_most_optimizations")
     options["xla_backend_optimization_level"] = 0 if is_plain else 1

@@ -15,6 +15,7 @@ from sklearn.utils import get_tags
 from mlemb.features.text import Views
 from mlemb.functional._compiling import quick_options
 from mlemb.functional.sparse import Features, SparseRows
+from mlemb.methods import mlknn
 from mlemb.training.data import TrainingData, bucket, count_rows, pad_rows
 
 _CHUNK = 256
@@ -101,6 +102,9 @@ def evidence(member: Any, X: Any) -> np.ndarray:
     X = X if not isinstance(X, Views) else view(X, member.view)
     if member.on_host:
         return np.asarray(member.evidence(X))
+    if getattr(member, "function", None) is mlknn.scores:
+        # Rounding decides between equally near rows, so a row needs one program in any company.
+        return _in_chunks(_compiled(_evidence, cls=type(member)), on_device(member), X, (), _CHUNK)
     return apply(_evidence, on_device(member), X, cls=type(member))
 
 
@@ -133,8 +137,12 @@ def as_rows(X: Any) -> Features:
 
 def apply(function: Callable[..., Any], model: Any, X: Any, *others: Any, **static: Any) -> Any:
     """Run ``function(model, rows, *others, **static)`` over ``X``, in chunks or row by row."""
-    compiled, n, results = _compiled(function, **static), X.shape[0], []
-    size = 1 if n <= _FEW_ROWS else _CHUNK
+    size = 1 if X.shape[0] <= _FEW_ROWS else _CHUNK
+    return _in_chunks(_compiled(function, **static), model, X, others, size)
+
+
+def _in_chunks(compiled: Callable[..., Any], model: Any, X: Any, others: Any, size: int) -> Any:
+    n, results = X.shape[0], []
     if n > size:
         model, others = jax.device_put((model, others))
     for start in range(0, n, size):
@@ -182,4 +190,4 @@ def _chunk(X: Any) -> Features:
 @cache
 def _compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
     bound = partial(function, **static) if static else function
-    return jax.jit(bound, compiler_options=quick_options())
+    return jax.jit(bound, compiler_options=quick_options(is_fit=False))

@@ -106,7 +106,7 @@ def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monk
         return recorded
 
     compiled = rows._compiled
-    monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k)))
+    monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k).__wrapped__))
     monkeypatch.setattr(regressors, "_fit_kernel", record(regressors._fit_kernel))
     for module, stage, place in [
         (mincost.members, "_cross_fit", 0),

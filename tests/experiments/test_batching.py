@@ -71,9 +71,9 @@ def test_a_batch_gives_the_models_of_single_fits(toy, method, settings):
 
 
 def test_padding_rows_and_sparse_widths_changes_nothing(toy):
-    X = sp.random_array((120, 6000), density=0.001, rng=0, format="lil")
-    X[119, :40] = 1
-    jobs = jobs_of("br", LINEAR, X.tocsr(), toy.Y, [60, 120])
+    X = sp.random_array((360, 6000), density=0.001, rng=0, format="lil")
+    X[359, :40] = 1
+    jobs = jobs_of("br", LINEAR, X.tocsr(), np.tile(toy.Y, (3, 1)), [60, 360])
     assert all(isinstance(job.data.features, SparseRows) for job in jobs)
     assert np.all(np.less(*(job.data.features.values.shape for job in jobs)))
     assert_batch_equals_loop(jobs)

@@ -75,8 +75,8 @@ def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
     write_made_up_peers(tmp_path, benchmarks)
     times = {"dataset": "yeast", "method": "tsle", "device": "cpu", "loop": 2, "batch": 1}
     pd.DataFrame([times]).to_csv(tmp_path / "batching.csv", index=False)
-    for name in ("fit_time.csv", "speed.csv", "scale.csv", "encoders.csv", "streaming.csv"):
-        shutil.copy(FOLDER / "results" / name, tmp_path)
+    for name in ("fit_time", "speed", "scale", "encoders", "streaming", "waits", "shares"):
+        shutil.copy(FOLDER / "results" / f"{name}.csv", tmp_path)
     for file in FOLDER.glob("results/text*.csv"):
         shutil.copy(file, tmp_path)
     write_made_up_decisions(tmp_path, benchmarks)

@@ -142,6 +142,7 @@ def decide(
     limits: dict[str, Any] = {"min_labels": min_labels, "max_labels": max_labels}
     cost = costs.get(cost)
     is_brief = isinstance(cost, costs.FBeta | costs.Hamming | costs.Prices)
+    is_brief &= decision.fits(model.joint.shortlist, min_labels, max_labels)
     return _for_cost(partial(decision.decide, **limits), model, evidence, cost, is_brief)
 
 

@@ -48,7 +48,7 @@ def decide(
     if isinstance(cost, costs.Rank):
         return decoding.best_for_rank(distribution.by_size(), **limits)
 
-    if isinstance(cost, costs.FBeta) and min_labels <= (distribution.shortlist or -1):
+    if isinstance(cost, costs.FBeta) and fits(distribution.shortlist, min_labels, max_labels):
         return _shortlisted_fbeta(distribution, cost.beta, min_labels, max_labels)
 
     # Among thousands of labels, trying every size of prediction would cost more than it gains.
@@ -88,6 +88,11 @@ def best_sets(
         return sampled_risks(cost, samples, weights, sets)
 
     return runners_up(best, samples, weights, risks_of, k=k, rules=distribution.rules, **limits)
+
+
+def fits(shortlist: int | None, min_labels: int, max_labels: int | None) -> bool:
+    """Whether there is a shortlist, and it has room for the sizes that were asked for."""
+    return shortlist is not None and max(min_labels, max_labels or 0) <= shortlist
 
 
 def _shortlisted_fbeta(
