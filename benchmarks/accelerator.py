@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.figures import FOLDER
 from mlemb.cli import shared
-from mlemb.estimators import registry
+from mlemb.experiments.dataset_model import new_classifier
 from mlemb.experiments.timing import Stopwatch
 
 N_FEATURES, N_LABELS = 500, 50
@@ -26,7 +26,7 @@ def measure(method: str, n_rows: int) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     Y = (rng.random((2 * n_rows, N_LABELS)) < 0.06).astype(np.int8)
     X = rng.normal(Y @ rng.normal(0, 0.2, (N_LABELS, N_FEATURES))).astype(np.float32)
-    model = registry.create(method, verbose=False, random_state=0)
+    model = new_classifier(method, None, {}, 0)
     fitting, predicting = Stopwatch(), Stopwatch()
     with fitting.running():
         model.fit(X[:n_rows], Y[:n_rows])

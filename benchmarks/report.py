@@ -262,9 +262,8 @@ def waits(measured: Measured) -> str:
 @_table
 def shares(measured: Measured) -> str:
     """The F1 loss of fits on two processes and on one."""
-    by_method = measured.rows("shares").drop(columns="split").groupby("method")
-    cells = by_method.agg(lambda losses: tables.mean_and_error(losses.mean(), losses.sem()))
-    return _render(cells)
+    losses = measured.rows("shares").drop(columns="split").groupby("method").mean()
+    return _render(losses.map("{:.3f}".format))
 
 
 def _figures(measured: Measured, config: str, metrics: tuple[str, ...]) -> pd.Series:

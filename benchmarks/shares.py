@@ -16,7 +16,7 @@ import pandas as pd
 import mlemb
 from benchmarks.figures import FOLDER
 
-N_SPLITS = 5
+N_SPLITS = 1
 
 
 def losses(address: str | None = None, host: int = 0) -> dict[tuple[str, int], float]:
@@ -44,4 +44,4 @@ if __name__ == "__main__":
         shared, _ = pool.map(losses, [free] * 2, range(2))
     table = pd.DataFrame({"two processes": shared, "one process": losses()})
     table.rename_axis(["method", "split"]).round(6).to_csv(FOLDER / "results" / "shares.csv")
-    print(table.groupby(level=0).mean())
+    print(table)
