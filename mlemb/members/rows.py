@@ -102,10 +102,11 @@ def evidence(member: Any, X: Any) -> np.ndarray:
     X = X if not isinstance(X, Views) else view(X, member.view)
     if member.on_host:
         return np.asarray(member.evidence(X))
+    cls: Any = type(member)
     if getattr(member, "function", None) is mlknn.scores:
         # Rounding decides between equally near rows, so a row needs one program in any company.
-        return _in_chunks(_compiled(_evidence, cls=type(member)), on_device(member), X, (), _CHUNK)
-    return apply(_evidence, on_device(member), X, cls=type(member))
+        return _in_chunks(_compiled(_evidence, cls=cls), on_device(member), X, (), _CHUNK)
+    return apply(_evidence, on_device(member), X, cls=cls)
 
 
 def on_device(model: Any) -> Any:

@@ -206,7 +206,7 @@ def _sketch(t: Array) -> Array:
     """Thousands of columns as fewer, with about the same sums of squares, to compare errors on."""
     if t.shape[1] <= _MANY_TARGETS:
         return t
-    signed = t * np.random.default_rng(0).choice(np.float32([-1, 1]), (1, t.shape[1]))
+    signed = t * np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (1, t.shape[1]))
     padded = jnp.pad(signed, [(0, 0), (0, -t.shape[1] % _SKETCHED_TARGETS)])
     return padded.reshape(len(t), -1, _SKETCHED_TARGETS).sum(1)
 
