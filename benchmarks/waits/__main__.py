@@ -34,7 +34,7 @@ def run(checkout: Path, *arguments: Any) -> tuple[float, str]:
 def in_python(checkout: Path, method: str) -> Figures:
     """From the start of Python to the first prediction, and then one row."""
     for name in ("yeast", "enron"):
-        start, output = run(checkout, Path(__file__).with_name("session.py"), name, method)
+        start, output = run(checkout, Path(__file__).with_name("first_fit.py"), name, method)
         end, loss, row = map(float, output.split()[-3:])
         yield f"First fit and prediction, {name} (s)", end - start
         yield f"One warm row, {name} (ms)", 1000 * row

@@ -1,6 +1,6 @@
 """A new process's first fit and prediction, and then single rows. It suits any release.
 
-    python session.py DATASET METHOD
+    python first_fit.py DATASET METHOD
 
 It prints the time of day at the first prediction's end, its F1 loss, and the seconds of a warm row.
 """
