@@ -254,13 +254,17 @@ class MinCostClassifier(CostSensitive):
         work = partial(self._run, plan.jobs)
         return blending.with_trees(work, self._members(plan.sample), plan.sample, self.seed_)
 
-    def _outputs(self, X: Any, cost: CostLike | None, with_risks: bool) -> dict[str, np.ndarray]:
-        """Labels, probabilities and perhaps expected costs, from one pass through the members."""
+    def _outputs(
+        self, X: Any, cost: CostLike | None, with_scores: bool, with_risks: bool
+    ) -> dict[str, np.ndarray]:
+        """Labels and perhaps probabilities and expected costs, from one pass of the members."""
         decoder, goal = self._decoder, self._goal(cost)
 
         def decode(evidence: Evidence) -> dict[str, np.ndarray]:
             labels, risks = decoder.decide(evidence, goal)
-            found = {"labels": labels, "probability": decoder.probabilities(evidence, goal.rules)}
+            found = {"labels": labels}
+            if with_scores:
+                found["probability"] = decoder.probabilities(evidence, goal.rules)
             return found | ({"expected_cost": risks} if with_risks else {})
 
         if with_risks:

@@ -117,7 +117,7 @@ class Neural(Trained):
             return AsGiven.fit(sample.X)
         features = super().fit_features(sample)
         if self._has_share and isinstance(features, Scaler):
-            return _for_other_shares(sharding.from_all_hosts(features))
+            return shares.common_scaler(features)
         return features
 
     def __getattr__(self, name: str) -> Any:
@@ -269,15 +269,6 @@ def _for_later_rows(scaler: Scaler, n_rows: int) -> Scaler:
             stacklevel=4,
         )
     return dataclasses.replace(scaler, factor=np.where(scaler.factor > 0, scaler.factor, 1))
-
-
-def _for_other_shares(scalers: list[Scaler]) -> Scaler:
-    """The first host's scaling, which must not drop a column that varies only on the others."""
-    first, others = scalers[0], np.max([each.factor for each in scalers], 0)
-    differs = np.ptp([each.mean for each in scalers], axis=0) > 0
-    factor = np.where(first.factor > 0, first.factor, np.where(others > 0, others, differs))
-    expects_empty = any(each.expects_empty for each in scalers)
-    return dataclasses.replace(first, factor=factor, expects_empty=expects_empty)
 
 
 def _label_names(classes: Any) -> list[str]:

@@ -3,6 +3,7 @@
 Every function here exchanges something with the other hosts, so all must call it together.
 """
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mlemb.estimators.fit import Job
+from mlemb.features.scaling import Scaler
 from mlemb.functional.sparse import SparseRows
 from mlemb.members import Sample
 from mlemb.members.rows import Inputs
@@ -29,6 +31,16 @@ def are_shares(sample: Sample, **names: Any) -> bool:
                 "in the same order, and y as a matrix or a table."
             )
     return not sharding.hosts_agree((X.data if sp.issparse(X) else X, sample.labels))
+
+
+def common_scaler(own: Scaler) -> Scaler:
+    """The first host's scaling, which must not drop a column that varies only on the others."""
+    scalers = from_all_hosts(own)
+    first, others = scalers[0], np.max([each.factor for each in scalers], 0)
+    differs = np.ptp([each.mean for each in scalers], axis=0) > 0
+    factor = np.where(first.factor > 0, first.factor, np.where(others > 0, others, differs))
+    expects_empty = any(each.expects_empty for each in scalers)
+    return dataclasses.replace(first, factor=factor, expects_empty=expects_empty)
 
 
 def alike(data: TrainingData) -> TrainingData:

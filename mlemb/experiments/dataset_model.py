@@ -203,7 +203,7 @@ class DatasetModel:
             found = label_scores(model, X)
             outputs = self._by_scores(found, top_k or 0) | {name: found}
         elif isinstance(model, MinCostClassifier) and (scores or risks):
-            outputs = model._outputs(X, cost, risks)
+            outputs = model._outputs(X, cost, scores, risks)
         else:
             outputs = {"labels": model.predict(X, **decision) == 1}
             outputs |= {name: label_scores(model, X)} if scores else {}

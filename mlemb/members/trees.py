@@ -61,7 +61,7 @@ class Trees:
 
     def membership(self, X: Any) -> sp.csr_array:
         """Which leaves each row reaches, shape ``(n, leaves)``. Every row sums to 1."""
-        (n, n_trees), leaves = (found := self.leaves(X)).shape, found.ravel()
+        n, n_trees, leaves = X.shape[0], len(self.roots), self.leaves(X).ravel()
         shares, starts = np.full(leaves.size, 1 / n_trees), np.arange(n + 1) * n_trees
         return sp.csr_array((shares, leaves, starts), shape=(n, int(self.leaf[-1]) + 1))
 

@@ -23,9 +23,10 @@ def search(X: sp.csr_array, k: int, usable: np.ndarray, n_compared: int = 65536)
     # A row that shares no column can still be near, by being short.
     shortest = which[np.argsort(halves[which], kind="stable")[: k + 1]]
     count, own_halves = _N_FINALISTS + 2 * k, halves[which]
+    frequencies = np.diff(index.indptr)
 
     def block(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        products = _rarest(X[rows], np.diff(index.indptr), n_compared) @ index
+        products = _rarest(X[rows], frequencies, n_compared) @ index
         gaps = own_halves.take(products.indices) - products.data
         finalists = np.full((len(rows), count + len(shortest)), -1)
         finalists[:, count:] = shortest

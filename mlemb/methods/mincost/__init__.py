@@ -127,7 +127,7 @@ def evidence(model: Model, x: Features) -> Array:
 
 def probabilities(model: Model, evidence: Array) -> Array:
     """Each label's probability, shape ``[n, L]``, from the evidence of all members."""
-    return _for_each_row(Distribution.probabilities, model, evidence, 0)
+    return _for_each_row(Distribution.probabilities, model, evidence, 8, shortlisted=True)
 
 
 def decide(
@@ -141,9 +141,9 @@ def decide(
     """The sets of least expected cost ``[n, L]``, and those costs ``[n]``, from the evidence."""
     limits: dict[str, Any] = {"min_labels": min_labels, "max_labels": max_labels}
     cost = costs.get(cost)
-    is_brief = isinstance(cost, costs.FBeta | costs.Hamming | costs.Prices)
-    is_brief &= decision.fits(model.joint.shortlist, min_labels, max_labels)
-    return _for_cost(partial(decision.decide, **limits), model, evidence, cost, is_brief)
+    shortlisted = isinstance(cost, costs.FBeta | costs.Hamming | costs.Prices)
+    shortlisted &= decision.fits(model.joint.shortlist, min_labels, max_labels)
+    return _for_cost(partial(decision.decide, **limits), model, evidence, cost, shortlisted)
 
 
 def best_sets(
@@ -163,20 +163,24 @@ def _for_cost(
     model: Model,
     evidence: Array,
     cost: costs.Cost,
-    is_brief: bool = False,
+    shortlisted: bool = False,
 ) -> Any:
     uniforms = decision.stratified_uniforms(len(model.stack.prior), model.effort.n_draws)
     decide = partial(function, cost=cost, uniforms=uniforms, effort=model.effort)
     n_sets = model.effort.n_draws * (1 if cost.has_matmul_form else 8)
-    return _for_each_row(decide, model, evidence, 0 if is_brief else n_sets)
+    return _for_each_row(decide, model, evidence, n_sets, shortlisted)
 
 
 def _for_each_row(
-    function: Callable[[Distribution], Any], model: Model, evidence: Array, per_label: int
+    function: Callable[[Distribution], Any],
+    model: Model,
+    evidence: Array,
+    per_label: int,
+    shortlisted: bool,
 ) -> Any:
     """Apply a function to each row's distribution.
 
-    It holds ``per_label`` numbers a label. 0 is a function that keeps to any shortlist.
+    It holds ``per_label`` numbers a label, unless it is ``shortlisted`` and there is a shortlist.
     """
     n_members = model.stack.n_columns - len(model.dropped)
     if evidence.shape[-1] != n_members:
@@ -188,8 +192,8 @@ def _for_each_row(
         evidence = jnp.insert(evidence, column, 0, axis=-1)
     model = jax.tree.map(jnp.asarray, model)
     n_labels, n_sizes = evidence.shape[1], len(model.joint.log_size_weights)
-    size = rows_per_block(n_labels * max(per_label or model.effort.n_draws, n_sizes**2))
-    if model.joint.shortlist and not per_label:
+    size = rows_per_block(n_labels * max(per_label, n_sizes**2))
+    if model.joint.shortlist and shortlisted:
         size = rows_per_block(max(32 * n_labels, model.joint.shortlist * n_sizes**2 // 8))
     one = jax.vmap(lambda row: function(model.joint(row).under(model.rules)))
     return map_blocks(one, model.stack(evidence), size)
