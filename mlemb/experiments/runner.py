@@ -32,8 +32,8 @@ def run(
 ) -> Results:
     """Carry out every run that the store does not hold yet.
 
-    Under ``jax.distributed``, call it on every host. Each takes its share of the runs, and all
-    return all results.
+    Under ``jax.distributed``, call it on every host. Each takes more runs whenever it is free, and
+    all return all results.
 
     Args:
         experiment: What to run.
@@ -56,34 +56,36 @@ def run(
     # Only now, so that no host waits for one that has stopped.
     require_unaltered(records.values())
     models: dict[str, Any] = {}
-    shares = _my_shares(blocks, set(records))
-    total, hidden = sum(map(len, shares)), not progress or jax.process_index() > 0
+    queue, new = _queue(blocks, set(records)), {}
+    total, hidden = sum(map(len, queue)), not progress or jax.process_index() > 0
     if records and not hidden:
         print(f"{len(records)} finished runs are read from the store.", file=sys.stderr)
     with tqdm(total=total, unit="run", smoothing=0, disable=hidden or not total) as bar:
-        for block, share in zip(blocks, shares, strict=True):
-            title = f"{block[0].data.name}, {block[0].variant.method.label}"
-            bar.set_description(escaping.terminal(title), refresh=bool(share))
-            new = {}
+        for place, share in hosts.claimed(list(enumerate(queue))):
+            # What lies before it in the queue, other hosts have taken.
+            bar.update(sum(map(len, queue[:place])) - bar.n)
+            title = f"{share[0].data.name}, {share[0].variant.method.label}"
+            bar.set_description(escaping.terminal(title))
             for each, outcome in carry_out(share, batch_size, keep_models):
                 if "model" in outcome:
                     models[each.id] = outcome.pop("model")
                 new[each.id] = disk.write(each, outcome)
                 bar.update()
-            records |= hosts.pooled(new)
+        bar.update(total - bar.n)
+    records |= hosts.pooled(new)
     table = pd.DataFrame([row for each in runs for row in _rows(each, records[each.id])])
     histories = {key: record["history"] for key, record in records.items() if "history" in record}
     return Results(table, histories, models)
 
 
-def _my_shares(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
-    """Deal out the missing runs of each block. A run that appears twice is made once."""
-    shares = []
+def _queue(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
+    """The missing runs of each block, in a share for each host. A repeated run is made once."""
+    shares, n_hosts = [], jax.process_count()
     for block in blocks:
         missing = {each.id: each for each in block if each.id not in done}
         done = done | missing.keys()
-        shares.append(list(missing.values())[jax.process_index() :: jax.process_count()])
-    return shares
+        shares += [list(missing.values())[host::n_hosts] for host in range(n_hosts)]
+    return list(filter(None, shares))
 
 
 def _rows(run: Run, record: dict[str, Any]) -> list[dict[str, Any]]:
