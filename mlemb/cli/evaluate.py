@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     model = reading.open_model(arguments)
     data = reading.load(arguments, like=model.like())
     if not arguments.quiet:
-        shared.tell(f"predicting {len(data.Y):,} rows")
+        shared.tell(f"predicting {data.Y.shape[0]:,} rows")
     found = model.evaluate(data, deciding.cost(arguments))
     if arguments.json:
         shared.print_json(found)

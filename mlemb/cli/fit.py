@@ -65,7 +65,7 @@ def main(arguments: argparse.Namespace) -> int:
         deciding.rules(arguments),
     )
     data = reading.load(arguments)
-    size = f"{len(data.Y):,} rows and {len(data.label_names):,} labels"
+    size = f"{data.Y.shape[0]:,} rows and {len(data.label_names):,} labels"
     if not arguments.quiet:
         shared.tell(f"fitting {arguments.method} on {size}")
         if "verbose" in classifier.get_params():
@@ -86,7 +86,7 @@ def main(arguments: argparse.Namespace) -> int:
         "model": str(arguments.output),
         "method": arguments.method,
         "cost": getattr(classifier, "cost", None),
-        "n_rows": len(data.Y),
+        "n_rows": data.Y.shape[0],
         "n_features": model.classifier.n_features_in_,
         "labels": model.labels,
         "columns": model.columns(),

@@ -47,7 +47,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise ValueError(f"--id needs a table, but {data.name} is a matrix of numbers.")
     ids = [data.feature_names[i] for i in select(copied, data.feature_names)] if copied else []
     if not arguments.quiet:
-        shared.tell(f"fitting mincost on {len(data.Y):,} rows")
+        shared.tell(f"fitting mincost on {data.Y.shape[0]:,} rows")
     shared.cache_compilations()
     kinds |= dict.fromkeys(ids, "skip")
     model = DatasetModel.fit(classifier, data, kinds, groups=arguments.groups)

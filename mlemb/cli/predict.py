@@ -81,7 +81,7 @@ def main(arguments: argparse.Namespace) -> int:
                     else predictions.as_csv(model, columns, header=not n_rows)
                 )
                 file.write(text.encode()) if file else sys.stdout.write(text)
-            n_rows += len(data.Y)
+            n_rows += data.Y.shape[0]
     if arguments.json:
         shared.print_json({"labels": model.labels, "rows": records})
     if not arguments.quiet:

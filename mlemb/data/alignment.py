@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mlemb.data.dataset import Dataset, as_labels, zero_labels
+from mlemb.data.dataset import Dataset, as_labels, dense_labels, listed_labels
 from mlemb.data.errors import DataError, check_labels_size, show_some, warn
 from mlemb.data.selection import locate
 
@@ -30,14 +30,15 @@ def align_labels(data: Dataset, wanted: list[str], advice: str = "") -> Dataset:
     if found and not is_listed and len(here) < len(wanted):
         absent = [name for name, at in zip(wanted, positions, strict=True) if at is None]
         warn(f"labels that have no column are unknown: {show_some(absent)}")
-    if is_listed and data.Y.dtype.kind != "f":
-        Y = zero_labels(rows, len(wanted))
-    else:
-        check_labels_size(rows, len(wanted))
-        Y = np.full((rows, len(wanted)), np.nan)
-        if is_listed:
-            Y[~np.isnan(data.Y).any(axis=1)] = 0
-    Y[:, here] = data.Y[:, there]
+    if data.Y.dtype.kind != "f" and (is_listed or len(here) == len(wanted)):
+        which, columns = data.Y[:, there].nonzero()
+        Y = listed_labels(which, np.array(here, int)[columns], (rows, len(wanted)))
+        return replace(data, Y=Y, label_names=wanted)
+    check_labels_size(rows, len(wanted))
+    Y, given = np.full((rows, len(wanted)), np.nan), dense_labels(data.Y)
+    if is_listed:
+        Y[~np.isnan(given).any(axis=1)] = 0
+    Y[:, here] = given[:, there]
     return replace(data, Y=as_labels(Y), label_names=wanted)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlemb.data.dataset import Dataset, as_labels, binary, numbered, stacked
+from mlemb.data.dataset import Dataset, as_labels, binary, listed_labels, numbered, stacked
 from mlemb.data.errors import DataError, check_columns, check_labels_size, parsing, show, show_some
 from mlemb.data.matlab import read_matrices
 from mlemb.data.options import Options
@@ -67,17 +67,25 @@ def _from_arrays(arrays: Mapping[str, Any], options: Options, rows_first: bool) 
     elif not (rows_first and X.shape[0] == Y.shape[0]):
         X, Y = _orient(X, Y)
     check_columns(X.shape[1], "features")
-    check_labels_size(*Y.shape)
+    check_labels_size(*Y.shape, is_sparse=sparse.issparse(Y))
     X = sparse.csr_matrix(X, dtype=float) if sparse.issparse(X) else np.ascontiguousarray(X, float)
     features = _names(arrays, "feature_names", X.shape[1])
     labels = _names(arrays, "label_names", Y.shape[1]) if Y.shape[1] else None
     return Dataset(
         X,
-        as_labels(binary(Y.toarray() if sparse.issparse(Y) else Y)),
+        _labels(Y),
         features or numbered("x", X.shape[1]),
         labels or numbered("", Y.shape[1]),
         layout={"unnamed_features": not features, "unnamed_labels": not labels},
     )
+
+
+def _labels(Y: Any) -> Any:
+    if sparse.issparse(Y) and np.isin(Y.data, (0, 1)).all():
+        rows, columns = Y.nonzero()
+        return listed_labels(rows, columns, Y.shape)
+    check_labels_size(*Y.shape)
+    return as_labels(binary(Y.toarray() if sparse.issparse(Y) else Y))
 
 
 def _pick(arrays: Mapping[str, Any], names: tuple[str, ...]) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mlemb.data.errors import DataError
 from mlemb.data.loading import load
@@ -42,9 +43,23 @@ def from_tags(y: Any, names: Sequence[str] | None = None, advice: str = "") -> A
         return rows if lists else y
     like = None if names is None else {"label_names": list(names), "advice": advice}
     data = load(pd.DataFrame({"y": pd.Series(rows, dtype=object)}), labels="y", like=like)
-    return pd.DataFrame(data.Y, columns=data.label_names)
+    return label_frame(data.Y, data.label_names)
 
 
-def to_tags(Y: np.ndarray, names: Sequence[str]) -> list[list[str]]:
+def label_frame(Y: Any, names: Sequence[str]) -> pd.DataFrame:
+    """Labels with their names. Sparse ones stay sparse."""
+    make: Any = pd.DataFrame.sparse.from_spmatrix if sparse.issparse(Y) else pd.DataFrame
+    return make(Y, columns=names)
+
+
+def from_sparse_frame(y: Any) -> Any:
+    """A DataFrame that leaves out the zeros of all columns as a SciPy matrix. Else ``y`` itself."""
+    kinds = set(y.dtypes) if isinstance(y, pd.DataFrame) else set()
+    are_sparse = all(isinstance(k, pd.SparseDtype) and k.fill_value is not pd.NA for k in kinds)
+    return y.sparse.to_coo() if kinds and are_sparse and not any(k.fill_value for k in kinds) else y
+
+
+def to_tags(Y: Any, names: Sequence[str]) -> list[list[str]]:
     """The names of each row's labels."""
-    return [[names[i] for i in np.flatnonzero(row == 1).tolist()] for row in Y]
+    rows = sparse.csr_array(Y == 1).tolil().rows
+    return [[names[i] for i in row] for row in rows]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mlemb.data.errors import DataError, check_labels_size, show_some
+from mlemb.data.errors import MAX_LABEL_CELLS, DataError, check_labels_size, show_some
 from mlemb.rules import Rules
 
 _MOST_INT32_CELLS = 2**27
@@ -23,6 +23,7 @@ class Dataset:
         X: Features, shape ``[n, p]``: a DataFrame for a table, a CSR matrix for a sparse file,
             otherwise a float array. Missing values are NaN.
         Y: Labels, shape ``[n, L]``: 0/1 integers, or floats with NaN if some are unknown.
+            Past 500 million cells, a CSR matrix.
         feature_names: The names of the columns of ``X``.
         label_names: The names of the columns of ``Y``.
         name: The catalogue name, or the file's name without its extensions.
@@ -34,7 +35,7 @@ class Dataset:
     """
 
     X: Any
-    Y: np.ndarray
+    Y: Any
     feature_names: list[str]
     label_names: list[str]
     name: str = ""
@@ -59,7 +60,7 @@ class Dataset:
         if self.X.shape[1] > p:
             table.insert(p, "…", "…", allow_duplicates=True)
         names = np.array(self.label_names, object)
-        labels = [", ".join(names[row == 1]) for row in self.Y[:n]]
+        labels = [", ".join(names[row == 1]) for row in dense_labels(self.Y[:n])]
         table.insert(0, "labels", labels, allow_duplicates=True)
         # The classes keep a notebook from reading dollar signs as a formula.
         shown = table.map(_shortened).to_html(classes="tex2jax_ignore mathjax_ignore", border=0)
@@ -75,6 +76,25 @@ def zero_labels(rows: int, labels: int) -> np.ndarray:
     """An empty label matrix. Counts such as ``Y.T @ Y`` overflow int8, so that is a last resort."""
     check_labels_size(rows, labels)
     return np.zeros((rows, labels), np.int32 if rows * labels <= _MOST_INT32_CELLS else np.int8)
+
+
+def listed_labels(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Any:
+    """Labels that are 1 in these cells: a CSR matrix if they are too many for an array."""
+    rows, columns = np.asarray(rows, int), np.asarray(columns, int)
+    if shape[0] * shape[1] <= MAX_LABEL_CELLS:
+        Y = zero_labels(*shape)
+        Y[rows, columns] = 1
+        return Y
+    check_labels_size(*shape, is_sparse=True)
+    return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape).astype(np.int32)
+
+
+def dense_labels(Y: Any) -> np.ndarray:
+    """A data set's labels as an array, or the error that they are too many for one."""
+    if not sparse.issparse(Y):
+        return Y
+    check_labels_size(*Y.shape)
+    return as_labels(Y.toarray())
 
 
 def as_labels(values: ArrayLike) -> np.ndarray:
@@ -117,13 +137,28 @@ def check_labels(Y: Any) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
     return Y == 1, unknown
 
 
+def has_known(Y: Any) -> bool:
+    """Whether any of a data set's labels is known."""
+    return sparse.issparse(Y) or not np.isnan(Y).all()
+
+
 def stacked(train: Dataset, test: Dataset) -> Dataset:
-    """The rows of two matrices with the same columns, the training rows first."""
+    """The rows of two sets with the same columns, the training rows first."""
     if (train.X.shape[1], train.Y.shape[1]) != (test.X.shape[1], test.Y.shape[1]):
         raise DataError("the test rows do not have the features and labels of the training rows")
-    is_sparse = sparse.issparse(train.X)
-    X = sparse.vstack([train.X, test.X], "csr") if is_sparse else np.r_[train.X, test.X]
-    return replace(train, X=X, Y=np.r_[train.Y, test.Y], n_train=len(train.Y))
+    X, Y = _rows_of_both(train.X, test.X), _rows_of_both(train.Y, test.Y)
+    return replace(train, X=X, Y=Y, n_train=train.Y.shape[0])
+
+
+def _rows_of_both(first: Any, second: Any) -> Any:
+    if hasattr(first, "columns"):
+        import pandas as pd
+
+        return pd.concat([first, second], ignore_index=True)
+    if sparse.issparse(first) or sparse.issparse(second):
+        kind = type(first if sparse.issparse(first) else second)
+        return sparse.vstack([kind(first), kind(second)], "csr")
+    return np.concatenate([first, second])
 
 
 def numbered(prefix: str, count: int, start: int = 0) -> list[str]:

@@ -57,9 +57,9 @@ def check_cells(rows: int, columns: int, what: str) -> None:
         )
 
 
-def check_labels_size(rows: int, labels: int) -> None:
-    """Refuses a label matrix that no fit could hold: it takes several bytes a cell."""
-    if labels > MAX_LABELS or rows * labels > MAX_LABEL_CELLS:
+def check_labels_size(rows: int, labels: int, *, is_sparse: bool = False) -> None:
+    """Refuses a label matrix that no fit could hold: a dense one takes several bytes a cell."""
+    if labels > MAX_LABELS or (rows * labels > MAX_LABEL_CELLS and not is_sparse):
         raise DataError(
             f"{rows:,} rows of {labels:,} labels are more than the limit of {MAX_LABELS:,} labels "
             f"or {MAX_LABEL_CELLS:,} cells; check that these are the labels, or drop the rare ones"

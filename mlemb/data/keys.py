@@ -11,7 +11,7 @@ import numpy as np
 
 from mlemb.data import indicators
 from mlemb.data.cells import as_text
-from mlemb.data.dataset import Dataset, as_labels
+from mlemb.data.dataset import Dataset, as_labels, dense_labels
 from mlemb.data.errors import DataError, Option, show, show_some, warn
 from mlemb.data.options import Options
 from mlemb.data.selection import locate, select
@@ -26,7 +26,7 @@ def merged(data: Dataset, key: str) -> Dataset:
     groups = keys.map(as_text).factorize()[0]
     firsts = np.unique(groups, return_index=True)[1]
     columns = {name: cells.map(as_text).to_numpy() for name, cells in data.X.items()}
-    Y = data.Y[firsts]
+    Y = dense_labels(data.Y)[firsts]
     np.fmax.at(Y, groups, data.Y)
     if not data.layout.get("listed_labels"):
         columns["the labels"] = np.unique(
@@ -106,7 +106,7 @@ def joined(data: Dataset, labelled: Dataset, options: Options) -> Dataset:
             f"the labels of {show_some(absent)} are unknown; if none apply, pass ",
             Option("blank", "no"),
         )
-    Y = labelled.Y[[rows.get(each, 0) for each in keys]]
+    Y = dense_labels(labelled.Y)[[rows.get(each, 0) for each in keys]]
     if absent:
         Y = np.where([[each in rows] for each in keys], Y, 0 if options.blank == "no" else np.nan)
     layout = labelled.layout | data.layout | {"key": None}

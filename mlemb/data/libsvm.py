@@ -5,7 +5,7 @@ import re
 import numpy as np
 from scipy import sparse
 
-from mlemb.data.dataset import Dataset, numbered, zero_labels
+from mlemb.data.dataset import Dataset, listed_labels, numbered
 from mlemb.data.errors import DataError, Option, check_columns, check_labels_size, show, warn
 from mlemb.data.options import Options
 
@@ -50,11 +50,11 @@ def read_libsvm(text: str, options: Options) -> Dataset:
     )
     if options.follows_training_labels:  # Only labels that occur can be news to the training file.
         occurring, columns = np.unique(ids, return_inverse=True)
-        Y, names = zero_labels(len(lines), len(occurring)), list(map(str, occurring))
+        names = list(map(str, occurring))
     else:
-        columns = ids - label_base
-        Y, names = zero_labels(len(lines), n_labels), numbered("", n_labels, label_base)
-    Y[rows, columns] = 1
+        check_labels_size(len(lines), n_labels, is_sparse=True)
+        columns, names = ids - label_base, numbered("", n_labels, label_base)
+    Y = listed_labels(rows, columns, (len(lines), len(names)))
     layout = {"index_base": index_base, "listed_labels": bool(names), "unnamed_features": True}
     return Dataset(X, Y, numbered("x", X.shape[1], index_base), names, layout=layout)
 
@@ -75,7 +75,7 @@ def _take_sizes(
         return [(number, line) for number, line in lines if line], None, None
     rows, features, labels = map(int, sizes.groups())
     check_columns(features, "features")
-    check_labels_size(rows, labels)
+    check_labels_size(rows, labels, is_sparse=True)
     body = lines[first + 1 :]
     filled = [(number, line) for number, line in body if line.strip()]
     for reading in (filled, [(number, line) for number, line in body if line], body):

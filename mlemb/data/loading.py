@@ -165,7 +165,7 @@ def _finish(data: Dataset | Grid, name: str, options: Options) -> Dataset:
         if isinstance(data, Grid):
             data = _read_table(data, options)
         if options.skips_labels:
-            data = replace(data, Y=zero_labels(len(data.Y), 0), label_names=[])
+            data = replace(data, Y=zero_labels(data.Y.shape[0], 0), label_names=[])
         elif "label_names" in options.like:
             data = align_labels(
                 data, list(options.like["label_names"]), options.like.get("advice", "")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlemb.data import cells, indicators, separators
-from mlemb.data.dataset import numbered, zero_labels
+from mlemb.data.dataset import dense_labels, listed_labels, numbered, zero_labels
 from mlemb.data.errors import DataError, Option, check_labels_size, show, show_some, warn, within
 from mlemb.data.indicators import Where
 from mlemb.data.options import Options
@@ -41,10 +41,12 @@ def read(columns: Sequence[Sequence[str]], where: Where, options: Options) -> Re
     if any(isinstance(items, dict) for items in parsed.values()):
         return _scores(columns[0], parsed, where, options)
     Y, names = _sets(columns, parsed)
+    # So many tags, of which most occur once, are rather identifiers or prose.
+    check_labels_size(*Y.shape, is_sparse=bool(options.like) or Y.sum() >= 2 * len(names))
     _warn_of_punctuation(names, places, options)
     unknown = {"?", *blanks} if options.blank == "unknown" else {"?"}
     if unknown & places.keys():
-        Y = Y.astype(float)
+        Y = dense_labels(Y).astype(float)
         Y[[unknown.issuperset(row) for row in zip(*columns, strict=True)]] = np.nan
     return Y, names, {"tag_separator": separator, "listed_labels": bool(names or parsed)}
 
@@ -123,7 +125,7 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
     return Y, names, {"cell_form": "scores", "listed_labels": not states_noes}
 
 
-def _sets(columns: Sequence[Sequence[str]], parsed: dict[str, Any]) -> tuple[np.ndarray, list[str]]:
+def _sets(columns: Sequence[Sequence[str]], parsed: dict[str, Any]) -> tuple[Any, list[str]]:
     """Tags that differ in case or spacing are one label, named by its commonest spelling."""
     tidy = {
         cell: [
@@ -137,8 +139,7 @@ def _sets(columns: Sequence[Sequence[str]], parsed: dict[str, Any]) -> tuple[np.
         names.setdefault(fold(spelling), spelling)
     positions = {key: i for i, key in enumerate(sorted(names))}
     chosen = {cell: [positions[fold(tag)] for tag in tags] for cell, tags in tidy.items()}
-    Y = zero_labels(len(columns[0]), len(positions))
-    for column in columns:
-        for row, cell in enumerate(column):
-            Y[row, chosen.get(cell, [])] = 1
+    lists = [chosen.get(cell, []) for cell in chain(*columns)]
+    rows = np.repeat(np.tile(np.arange(len(columns[0])), len(columns)), list(map(len, lists)))
+    Y = listed_labels(rows, list(chain(*lists)), (len(columns[0]), len(positions)))
     return Y, [names[key] for key in positions]

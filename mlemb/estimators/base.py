@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -27,6 +28,7 @@ from mlemb.members.regressors import PureModel
 from mlemb.methods._shared import unknown_labels_error
 from mlemb.rules import Graph, Rules
 from mlemb.training import Report, TrainingData
+from mlemb.training.data import as_labels
 from mlemb.training.loop import Progress
 
 _PROGRESS_AFTER_SECONDS = 5
@@ -98,9 +100,12 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         """One score a label, shape ``(n, L)``, positive exactly where the label is predicted."""
         return self._decode(X, self._fitted.decoder.scores, self._goal())
 
-    def predict(self, X: Any, *, as_names: bool = False) -> Any:
-        """Predict labels: shape ``(n, L)`` in the training dtype, or a list of names a row."""
-        return self._labels(self._decode(X, self._fitted.decoder.predict, self._goal()), as_names)
+    def predict(self, X: Any, *, as_names: bool = False, as_sparse: bool = False) -> Any:
+        """Predict labels: shape ``(n, L)`` in the training dtype, or a list of names a row.
+
+        ``as_sparse`` gives a CSR array, for which no dense one of that shape is ever made.
+        """
+        return self._predict(X, self._goal(), as_names, as_sparse)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Example-based F1, over the known labels."""
@@ -164,21 +169,25 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         X = self._check_features(X, features)
         if features is None:
             y = conversions.from_tags(y)
-            labels = validation.check_labels(y)
+            labels = validation.check_labels(y, sparse=self._takes_sparse_labels)
             self._describe_labels(y, labels)
             self._check_rules(labels)
         else:
             labels = validation.check_labels(self._same_labels(y), n_labels=self.n_labels_)
-        if X.shape[0] != len(labels):
-            raise ValueError(f"X has {X.shape[0]} rows, but y has {len(labels)}.")
-        weights = validation.check_weights(sample_weight, len(labels))
-        groups = validation.check_groups(groups, len(labels))
-        sample = usable(Sample(X, labels, weights, np.arange(len(labels)), groups))
+        if X.shape[0] != (n := labels.shape[0]):
+            raise ValueError(f"X has {X.shape[0]} rows, but y has {n}.")
+        weights = validation.check_weights(sample_weight, n)
+        groups = validation.check_groups(groups, n)
+        sample = usable(Sample(X, labels, weights, np.arange(n), groups))
         if features is None:
             features, X = self._fit_transform(sample)
             self.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
             return features, sample.replace(X=X)
         return features, sample.replace(X=features.transform(sample.X))
+
+    @property
+    def _takes_sparse_labels(self) -> bool:
+        return False
 
     def _fit_transform(self, sample: Sample) -> tuple[Features, Any]:
         features = self.fit_features(sample)
@@ -240,9 +249,12 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             self.label_names_ = np.array([str(name) for name in y.columns], object)
 
     def _check_rules(self, labels: np.ndarray) -> None:
-        if self._graph is not None and len(broken := np.flatnonzero(~self._graph.allows(labels))):
+        if (graph := self._graph) is None:
+            return
+        allowed = rows.in_parts(lambda part: graph.allows(as_labels(part)), labels, self.n_labels_)
+        if len(broken := np.flatnonzero(~allowed)):
             warnings.warn(
-                f"{len(broken):,} of {len(labels):,} training rows break a rule, first row "
+                f"{len(broken):,} of {len(allowed):,} training rows break a rule, first row "
                 f"{broken[0]} (counted from 0). They are learned as they are. rules.allows(y) "
                 "finds them, and rules.complete(y) adds missing parents.",
                 stacklevel=5,
@@ -259,6 +271,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _usable(self, sample: Sample) -> Sample:
         """Leave out the rows that can teach nothing."""
+        if sp.issparse(sample.labels):
+            return sample if sample.weights.all() else sample.take(sample.weights > 0)
         known = known_labels(sample.labels, sample.weights)
         if not known.any(0).all():
             column = int(known.any(0).argmin())
@@ -322,19 +336,27 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         X, width = self._features(X), len(self.fit_.members) * 2 * self.n_labels_
         return rows.in_parts(lambda part: decode(self.fit_.evidence(part), *arguments), X, width)
 
-    def _compared(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
-        predicted = self.predict(X)
-        y = validation.check_labels(self._same_labels(y), n_labels=self.n_labels_)
-        if len(y) != len(predicted):
-            raise ValueError(f"X has {len(predicted)} rows, but y has {len(y)}.")
-        weights = validation.check_weights(sample_weight, len(y))
-        known_labels(y, weights)
+    def _compared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+        check_is_fitted(self, "fit_")
+        y = validation.check_labels(self._same_labels(y), n_labels=self.n_labels_, sparse=True)
+        predicted = self.predict(X, as_sparse=True) if sp.issparse(y) else self.predict(X)
+        if y.shape[0] != (n := predicted.shape[0]):
+            raise ValueError(f"X has {n} rows, but y has {y.shape[0]}.")
+        weights = validation.check_weights(sample_weight, n)
+        if not sp.issparse(y):
+            known_labels(y, weights)
         return y, predicted, weights
 
-    def _labels(self, predicted: np.ndarray, as_names: bool) -> Any:
+    def _predict(self, X: Any, goal: Goal, as_names: bool, as_sparse: bool) -> Any:
+        decoder = self._fitted.decoder
+        if as_names and as_sparse:
+            raise ValueError("Give as_names or as_sparse, not both.")
+        if not (as_names or as_sparse):
+            return self._decode(X, decoder.predict, goal).astype(self.label_dtype_)
+        found = self._decode(X, lambda evidence: sp.csr_array(decoder.predict(evidence, goal)))
         if as_names:
-            return conversions.to_tags(predicted, self._label_names)
-        return predicted.astype(self.label_dtype_)
+            return conversions.to_tags(found, self._label_names)
+        return found.astype(self.label_dtype_.replace("float16", "float32"))
 
     @property
     def _label_names(self) -> list[str]:

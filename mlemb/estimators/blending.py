@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import joblib
 import numpy as np
+import scipy.sparse as sp
 
 from mlemb.estimators.decoders import LeastCost
 from mlemb.estimators.fit import Job
@@ -15,7 +16,7 @@ from mlemb.members import Sample, copies
 from mlemb.members.boosting import Boosting
 from mlemb.members.forest import Forest
 from mlemb.members.host import FOLDS
-from mlemb.members.rows import view
+from mlemb.members.rows import in_parts, view
 from mlemb.methods import mincost
 from mlemb.methods.mincost import combining
 from mlemb.methods.mincost.members import cross_fit
@@ -28,6 +29,8 @@ _FEWEST_GROUPS = 4
 _MANY_ROWS = 5000
 _MOST_UNEVEN = 2.5
 _STRENGTHS = np.logspace(-1.5, 2, 15)
+# With sparse labels, the members never learn from the rows that judge them. So those are few.
+_JUDGED_CELLS, _FEWEST_JUDGED, _JUDGED_ONE_IN = 2**23, 256, (10, 40)
 _RECALLED_LABELS = 2**22
 # On more cells than this, compiling hardly counts, and two fits at once take too much memory.
 _SMALL_DATA = 2**24
@@ -57,7 +60,7 @@ def with_trees(
 ) -> dict[str, Any]:
     """The results of JAX's ``work``, and on small data of the trees, which grow meanwhile."""
     trees = {name: each for name, each in members.items() if type(each) in (Forest, Boosting)}
-    n_cells = len(sample.labels) * (sample.X.shape[1] + sample.labels.shape[1])
+    n_cells = len(sample.weights) * (sample.X.shape[1] + sample.labels.shape[1])
     if not trees or n_cells > _SMALL_DATA or joblib.effective_n_jobs(-1) == 1:
         return work()
     rows = _arranged(members, sample, seed)[0].replace(X=view(sample.X))
@@ -74,7 +77,9 @@ def assemble(
     sample, found, rows = _arranged(members, sample, seed)
     data, fitted, evidence = _labels_of(sample), {}, {}
     for name, member in members.items():
-        if member.on_host:
+        if sp.issparse(sample.labels):
+            fitted[name], evidence[name] = _fit_once(member, seed, sample, rows)
+        elif member.on_host:
             fitted[name], everywhere = results.get(name) or member.cross_fit(
                 seed, sample.replace(X=view(sample.X, member.view))
             )
@@ -89,8 +94,10 @@ def assemble(
     fitted = {
         name: each for name, each in fitted.items() if stack.used[np.equal(columns, name)].any()
     }
-    real = rows < len(sample.labels)
+    real = rows < len(sample.weights)
     rows, judged = rows[real], judged.take(real)
+    # The table of copies would hold every label of every row.
+    found = None if sp.issparse(sample.labels) else found
     if found is not None and isinstance(sample.X, Views):
         found = copies.find(sample.replace(X=sample.X.identity, groups=None))
     if found is not None:
@@ -108,8 +115,13 @@ def _arranged(
     """The rows with their groups, the copies among them, and the rows to fit the stack on."""
     found = copies.find(sample.replace(X=view(sample.X)))
     sample = copies.grouped(sample, found, seed)
-    rows, n = combining.judged_rows(seed, _labels_of(sample)), len(sample.labels)
-    if any(member.on_host and member.fits_once for member in members.values()):
+    rows, n = combining.judged_rows(seed, _labels_of(sample)), len(sample.weights)
+    if sp.issparse(sample.labels):
+        most = max(_JUDGED_CELLS // sample.labels.shape[1], _FEWEST_JUDGED)
+        one_in = max(np.clip(n // _FEWEST_JUDGED, *_JUDGED_ONE_IN), n // most)
+        judged = _one_fold(sample, seed, one_in)
+        rows = np.flatnonzero(judged)[: 2 * most]
+    elif any(member.on_host and member.fits_once for member in members.values()):
         judged = _one_fold(sample, seed, FOLDS if n < _MANY_ROWS else 2 * FOLDS)
     elif isinstance(sample.X, Views) and len(rows) < n:
         # A fit on text is costly. With the sample in few folds, the others need no fit.
@@ -118,6 +130,14 @@ def _arranged(
         return sample, found, rows
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[: len(rows)]
     return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
+
+
+def _fit_once(member: Any, seed: int, sample: Sample, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The member, fitted without some rows and their groups, and its evidence for those rows."""
+    sample, judged = sample.replace(X=view(sample.X, member.view)), sample.judged
+    unseen = judged if sample.groups is None else np.isin(sample.groups, sample.groups[judged])
+    fitted = member.fit(seed, sample.take(~unseen))
+    return fitted, in_parts(fitted.evidence, sample.X[rows], 8 * sample.labels.shape[1])
 
 
 def _one_fold(sample: Sample, seed: int, count: int) -> np.ndarray:
@@ -134,7 +154,10 @@ def _one_fold(sample: Sample, seed: int, count: int) -> np.ndarray:
 
 
 def _labels_of(sample: Sample) -> TrainingData:
-    return _to_data(sample.replace(X=np.zeros((len(sample.labels), 0))))
+    if sp.issparse(sample.labels):
+        weights = (sample.weights / sample.weights.mean()).astype(np.float32)
+        return TrainingData(None, sample.labels == 1, None, weights, sample.groups)  # type: ignore[arg-type, call-arg]
+    return _to_data(sample.replace(X=np.zeros((len(sample.weights), 0))))
 
 
 def _to_data(sample: Sample) -> TrainingData:

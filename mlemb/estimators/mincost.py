@@ -10,6 +10,7 @@ from typing import Any, ClassVar, cast
 import jax
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from scipy.special import expit
 
 from mlemb._settings import COUNT, MODEL, Rule, either
@@ -27,7 +28,8 @@ from mlemb.functional.costs import Cost, CostLike, pooled_name
 from mlemb.functional.decoding import prices_for_f1
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.members import Sample
-from mlemb.members.choice import choose
+from mlemb.members.choice import choose, take_sparse_labels
+from mlemb.members.rows import view
 from mlemb.methods import label_errors, mincost
 from mlemb.methods.mincost.combining import OutOfFold
 from mlemb.training.data import bucket, pad_rows
@@ -59,8 +61,9 @@ class MinCostClassifier(CostSensitive):
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
         members: The blend, in place of ``estimator``: a list, or a dict by name, of ``"kernel"``,
-            ``"network"``, ``"forest"``, ``"boosting"``, ``"linear"``, registered names, members,
-            and scikit-learn models. One that adds nothing is dropped from the fitted model.
+            ``"network"``, ``"forest"``, ``"boosting"``, ``"linear"``, ``"shortlist"``,
+            ``"low_rank"``, registered names, members, and scikit-learn models. One that adds
+            nothing is dropped from the fitted model.
         data_parallel: Spread the JAX members' fits over all devices and hosts.
         rules: ``mlemb.Rules`` that all probabilities and predictions obey.
         text_model: For raw text, a pretrained model whose embeddings join the n-grams: its name on
@@ -106,9 +109,16 @@ class MinCostClassifier(CostSensitive):
     fine_tune: bool = False
     descriptions: Any = None
 
-    def predict(self, X: Any, cost: CostLike | None = None, *, as_names: bool = False) -> Any:
-        """Predict labels, shape ``(n, L)`` or as names, for the estimator's cost or for another."""
-        return self._labels(self._decode(X, self._decoder.predict, self._goal(cost)), as_names)
+    def predict(
+        self,
+        X: Any,
+        cost: CostLike | None = None,
+        *,
+        as_names: bool = False,
+        as_sparse: bool = False,
+    ) -> Any:
+        """Predict for the estimator's cost or another: an array ``(n, L)``, names, or CSR."""
+        return self._predict(X, self._goal(cost), as_names, as_sparse)
 
     def expected_cost(self, X: Any, cost: CostLike | None = None) -> np.ndarray:
         """What each row's prediction is expected to cost, shape ``(n,)``."""
@@ -239,13 +249,13 @@ class MinCostClassifier(CostSensitive):
     def jobs(self, sample: Sample) -> dict[str, Job]:
         """One for each JAX member."""
         if not pooled_name(self.cost):
-            _check_cost(self.cost, sample.labels, self._names)
+            _check_cost(self.cost, _some_sets(sample.labels), self._names)
         size_limits(self.n_labels_, self.min_labels, self.max_labels)
         return blending.jobs(self._members(sample), sample, self.seed_, bool(self.data_parallel))
 
     def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
         """Fit the host's members, and then the stack and the joint model to all evidence."""
-        self.n_rows_ = len(sample.labels)
+        self.n_rows_ = len(sample.weights)
         return blending.assemble(self._members(sample), sample, self.seed_, models)
 
     def _results(self, plan: Plan) -> dict[str, Any]:
@@ -295,7 +305,7 @@ class MinCostClassifier(CostSensitive):
         if not isinstance(sample.X, Documents):
             return super()._fit_transform(sample)
         self.descriptions_ = texts.describe(self._label_names, self.descriptions)
-        self.text_model_ = texts.load(self.text_model, self.fine_tune, len(sample.labels))
+        self.text_model_ = texts.load(self.text_model, self.fine_tune, len(sample.weights))
         frozen = None if self.fine_tune else self.text_model_
         return TextFeatures.fit_transform(
             sample.X, sample.weights, frozen, self.scale, self.verbose
@@ -307,7 +317,7 @@ class MinCostClassifier(CostSensitive):
         usual, for_text = self._usual_members(sample), {}
         if isinstance(sample.X, Views):
             settings = self.descriptions_, self.text_model_, self.fine_tune, self.verbose
-            for_text = texts.members(sample.X, *settings)
+            for_text = texts.members(sample.X, *settings, sp.issparse(sample.labels))
             if self.estimator == "blend":
                 usual = [*texts.worth_their_time(usual, sample.X), *for_text]
         chosen = choose(self.members or usual, for_text)
@@ -315,7 +325,15 @@ class MinCostClassifier(CostSensitive):
             raise ValueError("fine_tune=True needs 'transformer' among the members.")
         return chosen
 
+    @property
+    def _takes_sparse_labels(self) -> bool:
+        if self.members is None:
+            return bool(self.estimator == "blend" and not self.fine_tune)
+        return take_sparse_labels(self.members)
+
     def _usual_members(self, sample: Sample) -> list[Any]:
+        if sp.issparse(sample.labels):
+            return ["shortlist", "low_rank"] + ["forest"] * (not sp.issparse(view(sample.X)))
         if self.estimator != "blend":
             return ["kernel", "network"] if self.estimator == "jax" else [self.estimator]
         size = max(sample.labels.size / 4, sample.X.shape[1] * self.n_labels_)
@@ -352,6 +370,10 @@ def _prices_for(measure: str, judged: OutOfFold) -> Cost:
     y, p, known, weights = pad_rows(parts, bucket(len(judged.rows)))
     average = measure.removesuffix("_f1")
     return jax.device_get(_prices_for_f1(y, p, average=average, where=known, sample_weight=weights))
+
+
+def _some_sets(labels: Any) -> np.ndarray:
+    return labels[:: labels.shape[0] // 64 + 1].toarray() if sp.issparse(labels) else labels
 
 
 def _check_cost(cost: CostLike, seen: np.ndarray, names: Any) -> Cost:

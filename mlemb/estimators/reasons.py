@@ -23,6 +23,7 @@ from mlemb.features.documents import as_strings
 from mlemb.features.ngrams import TOKEN
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.members.rows import Inputs, view
+from mlemb.training.data import as_labels
 
 _N_STAND_INS = 16
 
@@ -69,10 +70,11 @@ def reasons(
     nearest = np.argsort(distances, kind="stable")[:k]
     similar = pd.DataFrame({"row": nearest, "distance": distances[nearest]})
     if y is not None:
-        labels = check_labels(classifier._same_labels(y), n_labels=classifier.n_labels_)
-        if len(labels) != X.shape[0]:
-            raise ValueError(f"X has {X.shape[0]} rows, but y has {len(labels)}.")
-        similar["given"] = labels[nearest, column]
+        y = classifier._same_labels(y)
+        labels = check_labels(y, n_labels=classifier.n_labels_, sparse=True)
+        if labels.shape[0] != X.shape[0]:
+            raise ValueError(f"X has {X.shape[0]} rows, but y has {labels.shape[0]}.")
+        similar["given"] = as_labels(labels[nearest])[:, column]
 
     def score_of(variants: Any) -> np.ndarray:
         return label_scores(model, variants)[:, column]

@@ -12,6 +12,7 @@ from mlemb.data.errors import DataError, Option, show_some, suggest
 from mlemb.features.documents import Documents, as_documents
 from mlemb.features.text import Views
 from mlemb.members.names import Meanings, Mentions
+from mlemb.members.shortlist import KeywordShortlist, TextShortlist
 from mlemb.members.svm import KeywordSvm, Svm
 from mlemb.members.tuned import Tuned
 from mlemb.pretrained.text_model import TextModel
@@ -89,14 +90,19 @@ def _as_words(name: str) -> str:
 
 
 def members(
-    views: Views, names: list[str], model: TextModel | None, fine_tune: bool, verbose: Any
+    views: Views,
+    names: list[str],
+    model: TextModel | None,
+    fine_tune: bool,
+    verbose: Any,
+    shortlisted: bool,
 ) -> dict[str, Any]:
     """The unfitted members that read text or the labels' ``names``, by their own names."""
     found: dict[str, Any] = {}
     if views.words.nnz:
-        found["keywords"] = KeywordSvm()
+        found["keywords"] = KeywordShortlist() if shortlisted else KeywordSvm()
     if views.ngrams.nnz:
-        found["ngrams"] = Svm()
+        found["ngrams"] = TextShortlist() if shortlisted else Svm()
     is_named, vectors = np.array([bool(name) for name in names]), None
     if is_named.any():
         found["mentions"] = Mentions(names=names)
@@ -112,4 +118,5 @@ def worth_their_time(usual: list[str], views: Views) -> list[str]:
     """Of the members for a matrix, those that add to the members for text."""
     if views.n_others or len(views.texts) <= _FEW_TEXTS:
         return usual
-    return [name for name in usual if name in ("kernel", "network") and views.embeddings.size]
+    on_embeddings = ("kernel", "network", "low_rank") if views.embeddings.size else ()
+    return [name for name in usual if name in on_embeddings]

@@ -1,7 +1,7 @@
 """A fitted model together with the layout of the file that it learnt from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +14,11 @@ from sklearn.utils.validation import has_fit_parameter
 
 from mlemb import persistence
 from mlemb.data import Dataset
+from mlemb.data.conversions import label_frame
+from mlemb.data.dataset import has_known
 from mlemb.data.errors import DataError, Option, show_some, warn
 from mlemb.data.selection import select
-from mlemb.estimators.any_model import label_scores, reads_text
+from mlemb.estimators.any_model import label_scores, reads_text, take
 from mlemb.estimators.mincost import MinCostClassifier
 from mlemb.estimators.triage import Triage
 from mlemb.experiments import evaluation
@@ -26,6 +28,8 @@ from mlemb.features.table_report import check_kinds
 from mlemb.functional import costs, decoding
 from mlemb.functional.decoding.allowed import allowed_top_k
 from mlemb.rules import Rules
+
+_BLOCK_LABELS = 2**24
 
 
 def new_classifier(
@@ -56,7 +60,7 @@ def _with_rules(classifier: Any, rules: Rules) -> Any:
 
 def _check_labels(data: Dataset) -> None:
     """Refuse data that can neither teach nor test a model."""
-    if np.isnan(data.Y).all():
+    if not has_known(data.Y):
         problem = f"No label is known in {data.name}, so its rows can only be predicted. "
         raise DataError(problem, "If it does have labels, name them with ", Option("labels"))
 
@@ -108,7 +112,7 @@ class DatasetModel:
         if groups is not None:
             extra["groups"] = _groups(classifier, data, groups)
             kinds = {**kinds, groups: "skip"}
-        Y = pd.DataFrame(data.Y, columns=data.label_names)
+        Y = label_frame(data.Y, data.label_names)
         if sp.issparse(data.X):
             return cls(promising(classifier).fit(_without_nan(data.X), Y), data.layout, encoding)
         # Even a complete matrix gets the encoder, since a later file may have gaps.
@@ -213,11 +217,23 @@ class DatasetModel:
     def evaluate(self, data: Dataset, cost: Any = None) -> dict[str, Any]:
         """The costs and metrics of the predictions, overall and for each label."""
         _check_labels(data)
-        outputs = self.predict(data, cost)
+        parts = [
+            {
+                name: sp.csr_array(each)
+                for name, each in self.predict(some_rows(data, block), cost).items()
+            }
+            for block in self.blocks(data)
+        ]
+        outputs = {name: sp.vstack([part[name] for part in parts], "csr") for name in parts[0]}
         aim = None if self.triage else cost or getattr(self.classifier, "cost", None)
         return evaluation.measure(
             data.Y, outputs["labels"], self.labels, aim, outputs.get("review")
         )
+
+    def blocks(self, data: Dataset) -> list[np.ndarray]:
+        """The numbers of the rows, in blocks for which an array of all labels is small."""
+        n = data.Y.shape[0]
+        return np.array_split(np.arange(n), n * len(self.labels) // _BLOCK_LABELS + 1)
 
     def inputs(self, data: Dataset) -> Any:
         """What the estimator takes, from data that were read with ``like``."""
@@ -259,6 +275,11 @@ class DatasetModel:
         if absent := [name for name in names if name not in numeric]:
             raise ValueError(f"The table lacks these columns of numbers: {show_some(absent)}.")
         return table[names].to_numpy(float, na_value=np.nan)
+
+
+def some_rows(data: Dataset, which: np.ndarray) -> Dataset:
+    """Select rows by number."""
+    return replace(data, X=take(data.X, which), Y=data.Y[which])
 
 
 def _best_scored(classifier: Any, scores: np.ndarray, k: int) -> np.ndarray:

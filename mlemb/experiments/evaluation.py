@@ -5,11 +5,14 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse as sp
 
+from mlemb.data.dataset import check_labels
 from mlemb.data.errors import warn
 from mlemb.functional import costs, metrics
 
 _COSTS = ("hamming", "f1", "jaccard", "rank", "subset")
+_DENSE_CELLS = 2**24
 _METRICS = ("micro_f1", "macro_f1", "example_f1")
 
 
@@ -19,6 +22,7 @@ def measure(
     """The named costs and ``cost``, which the predictions aim at, F1, and each label's figures.
 
     With the cells that a ``Triage`` referred as ``review``, also what its promises are about.
+    Both are CSR arrays of bools.
     """
     pooled = costs.pooled_name(cost)
     wanted = {
@@ -27,41 +31,50 @@ def measure(
         if each is not None and not costs.pooled_name(each)
     }
 
-    @jax.jit
     def overall(y: Any, guess: Any, **rows: Any) -> tuple[list[Any], list[Any]]:
         ordered = (costs.get(each).for_labels(len(labels), labels) for each in wanted.values())
         losses = [metrics.mean_cost(y, guess, cost=each, **rows) for each in ordered]
         return losses, [getattr(metrics, each)(y, guess, **rows) for each in _METRICS]
 
-    # Left to their defaults these would be constants, which XLA folds slowly, and with alarms.
-    rows = {"where": ~np.isnan(truth), "sample_weight": np.ones(len(truth), np.float32)}
-    losses, scores = overall(truth, predicted, **rows)
-    by_label = list(map(_of_label, labels, truth.T, predicted.T))
-    if idle := sum(each["known"] > 0 and math.isnan(each["f1"]) for each in by_label):
+    (present, unknown), n = map(sp.csr_array, check_labels(truth)), truth.shape[0]
+    if n * len(labels) > _DENSE_CELLS:
+        losses, scores = overall(sp.csr_array(truth), predicted)
+    else:
+        # Left to their defaults these would be constants, which XLA folds slowly, and with alarms.
+        rows = {"where": ~unknown.toarray(), "sample_weight": np.ones(n, np.float32)}
+        losses, scores = jax.jit(overall)(present.toarray(), predicted.toarray(), **rows)
+    counts = _counts(present, unknown, predicted)
+    figures = [_figures(*own) for own in counts]
+    if idle := sum(each["known"] > 0 and math.isnan(each["f1"]) for each in figures):
         warn(f"{idle:,} label(s), never true or predicted, count as 1 in macro_f1")
-    return {
-        "n_rows": int((~np.isnan(truth)).any(1).sum()),
+    found = {
+        "n_rows": int((unknown.sum(1) < len(labels)).sum()),
         "predicted_for": pooled or (None if cost is None else costs.name_of(cost)),
         "costs": dict(zip(wanted, map(float, losses), strict=True)),
         "metrics": dict(zip(_METRICS, map(float, scores), strict=True)),
-        "labels": by_label,
-    } | ({} if review is None else {"triage": _of_triage(truth, predicted, review)})
-
-
-def _of_triage(truth: Any, accepted: Any, review: Any) -> dict[str, float]:
-    return {
-        "precision": _of_label("", truth, accepted)["precision"],
-        "recall": _of_label("", truth, accepted | review)["recall"],
-        "referred": float(review[~np.isnan(truth)].mean()),
+        "labels": [{"label": name} | own for name, own in zip(labels, figures, strict=True)],
     }
+    if review is None:
+        return found
+    accepted, kept = (
+        _figures(*_counts(present, unknown, each).sum(0))
+        for each in (predicted, predicted + review)
+    )
+    referred = (kept["predicted"] - accepted["predicted"]) / kept["known"]
+    promised = {"precision": accepted["precision"], "recall": kept["recall"], "referred": referred}
+    return found | {"triage": promised}
 
 
-def _of_label(name: str, truth: Any, predicted: Any) -> dict[str, Any]:
-    known, true = ~np.isnan(truth), truth == 1
-    hits, support, chosen = (int(x.sum()) for x in (true & predicted, true, known & predicted))
+def _counts(present: Any, unknown: Any, predicted: Any) -> np.ndarray:
+    """For each label its known, true, predicted and rightly predicted rows, shape ``(L, 4)``."""
+    cells = present, predicted > unknown, present * predicted
+    return np.column_stack([present.shape[0] - unknown.sum(0), *(each.sum(0) for each in cells)])
+
+
+def _figures(*counts: Any) -> dict[str, Any]:
+    known, support, chosen, hits = map(int, counts)
     return {
-        "label": name,
-        "known": int(known.sum()),
+        "known": known,
         "support": support,
         "predicted": chosen,
         "precision": hits / chosen if chosen else math.nan,

@@ -2,17 +2,16 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlemb.data import Dataset
+from mlemb.data.dataset import has_known
 from mlemb.data.errors import DataError, Option
-from mlemb.estimators.any_model import take
 from mlemb.estimators.reasons import reasons
-from mlemb.experiments.dataset_model import DatasetModel
+from mlemb.experiments.dataset_model import DatasetModel, some_rows
 
 
 def explain_row(
@@ -33,13 +32,15 @@ def explain_row(
         training: The rows to compare it with. By default the other rows of ``data``.
         k: The most features, and the most similar rows.
     """
-    n, position = len(data.Y), np.array([number - 1])
+    n, position = data.Y.shape[0], np.array([number - 1])
     if not 1 <= number <= n:
         raise DataError(Option("row"), f" must be from 1 to {n:,}, the rows of {data.name}.")
     if training is None and n == 1:
         raise DataError(f"{data.name} has no other row to compare with. Give ", Option("training"))
-    others = np.delete(np.arange(n), position) if training is None else np.arange(len(training.Y))
-    row, compared = _rows(data, position), _rows(training or data, others)
+    others = (
+        np.delete(np.arange(n), position) if training is None else np.arange(training.Y.shape[0])
+    )
+    row, compared = some_rows(data, position), some_rows(training or data, others)
     if hasattr(row.X, "columns"):  # Warnings name a row by its index.
         row.X.index = [number]
     outputs = model.predict(row, scores=True)
@@ -50,7 +51,7 @@ def explain_row(
         chosen = [name for name in model.labels if decisions[name] != "no"]
         labels = chosen or [model.labels[scores.argmax()]]
     x, X = model.inputs(row), model.inputs(compared)
-    y = None if np.isnan(compared.Y).all() else compared.Y
+    y = compared.Y if has_known(compared.Y) else None
     found = []
     for label in labels:
         # What there is to say of the row, its prediction has said once.
@@ -69,10 +70,6 @@ def explain_row(
             }
         )
     return found
-
-
-def _rows(data: Dataset, which: np.ndarray) -> Dataset:
-    return replace(data, X=take(data.X, which), Y=data.Y[which])
 
 
 def _text(value: Any) -> str:

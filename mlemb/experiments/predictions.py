@@ -10,8 +10,9 @@ from mlemb.data.conversions import to_tags
 from mlemb.data.errors import DataError, Option
 from mlemb.data.loading import load_blocks
 from mlemb.data.selection import locate, select
+from mlemb.estimators.any_model import take
 from mlemb.experiments import tables
-from mlemb.experiments.dataset_model import DatasetModel
+from mlemb.experiments.dataset_model import DatasetModel, some_rows
 
 Columns = dict[str, list[Any]]
 
@@ -27,9 +28,14 @@ def read_blocks(
     for read in load_blocks(source, **options, labels=[], like=model.like()):
         data = read(model.like())
         if hasattr(data.X, "columns"):  # Warnings name a row by its index.
-            data.X.index = range(first, first + len(data.Y))
-        first += len(data.Y)
-        yield data, _copied(read, model, ids) if ids else {}
+            data.X.index = range(first, first + data.Y.shape[0])
+        first += data.Y.shape[0]
+        copied = _copied(read, model, ids) if ids else {}
+        for block in model.blocks(data):
+            yield (
+                some_rows(data, block),
+                {name: take(cells, block) for name, cells in copied.items()},
+            )
 
 
 def _copied(read: Callable[[Any], Dataset], model: DatasetModel, ids: Sequence[str]) -> Columns:

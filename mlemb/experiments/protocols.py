@@ -5,10 +5,10 @@ import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from mlemb.data import DataError, Dataset, IterativeStratifiedKFold, load
+from mlemb.data.dataset import dense_labels, stacked
 from mlemb.data.errors import suggest
 from mlemb.experiments.description import Data
 
@@ -29,26 +29,19 @@ def load_data(data: Data) -> Dataset:
     rows = data.source if isinstance(data.source, Dataset) else load(data.source, **data.options)
     if (test := data.test) is not None:
         options: dict[str, Any] = {**data.options, "part": None, "like": rows}
-        rows = _joined(rows, test if isinstance(test, Dataset) else load(test, **options))
+        test = test if isinstance(test, Dataset) else load(test, **options)
+        if rows.label_names != test.label_names:
+            raise DataError(
+                "the test rows do not have the features and labels of the training rows"
+            )
+        rows = stacked(rows, test)
     if data.top_labels is not None:
         counts = (rows.Y[: rows.n_train] == 1).sum(0)
         kept = np.sort(np.argsort(-counts, kind="stable")[: data.top_labels])
         names = [rows.label_names[column] for column in kept]
         rows = dataclasses.replace(rows, Y=rows.Y[:, kept], label_names=names)
     X = rows.X.tocsr() if sp.issparse(rows.X) else rows.X
-    return dataclasses.replace(rows, X=X, name=data.name)
-
-
-def _joined(train: Dataset, test: Dataset) -> Dataset:
-    if train.X.shape[1] != test.X.shape[1] or train.label_names != test.label_names:
-        raise DataError("the test rows do not have the features and labels of the training rows")
-    if isinstance(train.X, pd.DataFrame):
-        X = pd.concat([train.X, test.X], ignore_index=True)
-    elif sp.issparse(train.X) or sp.issparse(test.X):
-        X = sp.vstack([sp.csr_matrix(train.X), sp.csr_matrix(test.X)], "csr")
-    else:
-        X = np.concatenate([train.X, test.X])
-    return dataclasses.replace(train, X=X, Y=np.r_[train.Y, test.Y], n_train=len(train.Y))
+    return dataclasses.replace(rows, X=X, Y=dense_labels(rows.Y), name=data.name)
 
 
 def make_split(data: Dataset, protocol: str, number: int, n_folds: int = 5) -> Split:

@@ -8,6 +8,8 @@ from mlemb.members.boosting import Boosting
 from mlemb.members.forest import Forest
 from mlemb.members.host import HostMember, Wrapped
 from mlemb.members.linear import Linear
+from mlemb.members.low_rank import LowRank
+from mlemb.members.shortlist import Shortlist
 from mlemb.methods.mincost.kernel import Kernel
 from mlemb.methods.mincost.members import Member, Network
 
@@ -17,6 +19,8 @@ MEMBERS: dict[str, type] = {
     "forest": Forest,
     "linear": Linear,
     "boosting": Boosting,
+    "shortlist": Shortlist,
+    "low_rank": LowRank,
 }
 """The members that have a name. ``register`` adds to them."""
 _NEEDS = {
@@ -37,6 +41,13 @@ def choose(given: Any, at_hand: Mapping[str, Any] | None = None) -> dict[str, An
     if "copies" in chosen:
         raise ValueError("The name 'copies' is taken. Give that one of the members another.")
     return dict(sorted(chosen.items(), key=lambda pair: pair[1].on_host))
+
+
+def take_sparse_labels(given: Any) -> bool:
+    """Whether all these members do."""
+    listed = given.values() if isinstance(given, Mapping) else given
+    found = (MEMBERS.get(each) if isinstance(each, str) else each for each in listed)
+    return all(getattr(each, "takes_sparse_labels", False) for each in found)
 
 
 def _name(given: Any) -> str:

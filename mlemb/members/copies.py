@@ -39,7 +39,7 @@ class Copies(NamedTuple):
 
 def find(sample: Sample) -> Copies | None:
     """The copies among rows, exact or with slight noise. None if groups were given."""
-    n, is_matrix = len(sample.labels), isinstance(sample.X, np.ndarray) or sp.issparse(sample.X)
+    n, is_matrix = len(sample.weights), isinstance(sample.X, np.ndarray) or sp.issparse(sample.X)
     if sample.groups is not None or not is_matrix or n <= _FEWEST_GROUPS:
         return None
     shape = (sample.X.shape[1], _DIMENSIONS)
@@ -119,5 +119,9 @@ def _agree(targets: Any, groups: np.ndarray) -> bool:
     """Equal rows whose labels differ are separate observations, as in a table of categories."""
     order = np.argsort(groups, kind="stable")
     pairs = np.flatnonzero(np.diff(groups[order]) == 0)[:4096]
-    within = np.sum((targets[order[pairs]] - targets[order[pairs + 1]]) ** 2, 1).mean()
-    return bool(within <= _DISAGREEMENT * 2 * targets[:: -(-len(targets) // 4096)].var(0).sum())
+    gaps, some = (
+        targets[order[pairs]] - targets[order[pairs + 1]],
+        targets[:: -(-len(order) // 4096)],
+    )
+    variance = (some * some).sum(1).mean() - np.sum(some.mean(0) ** 2)
+    return bool((gaps * gaps).sum(1).mean() <= _DISAGREEMENT * 2 * max(variance, 0))

@@ -1,6 +1,6 @@
 """Extremely randomised trees as a member, judged out of bag."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,7 @@ from mlemb.members.host import HostMember
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees
 from mlemb.methods.mincost.members import as_evidence, floor_of
+from mlemb.training.data import as_labels
 
 _SPLIT_TARGETS = 32
 _MAX_TREE_ROWS = 20_000
@@ -29,14 +30,24 @@ class Forest(HostMember):
         smoothing: The weight of the prior beside that of the leaves.
     """
 
+    takes_sparse_labels: ClassVar[bool] = True
     trees: Any = None
     prior: Any = None
     shares: Any = None
     floor: Any = None
     smoothing: float = 1e-3
 
+    def fit(self, seed: int, sample: Sample) -> Self:
+        """Grow the trees."""
+        return self._grown(seed, sample)[0]
+
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
-        """Grow the trees on bootstrap samples, so that each row has trees that never saw it.
+        """Grow the trees, and judge each row by those that never saw it."""
+        member, out_of_bag = self._grown(seed, sample)
+        return member, rows.in_parts(member._evidence, out_of_bag, 4 * len(member.prior))
+
+    def _grown(self, seed: int, sample: Sample) -> tuple[Self, sp.csr_array]:
+        """Trees on bootstrap samples, and each row's leaves in those whose sample lacks it.
 
         Weights count in the leaves alone: a heavy row would otherwise be in every sample.
         A group is drawn as a whole.
@@ -54,7 +65,7 @@ class Forest(HostMember):
         X = sample.X.toarray() if sp.issparse(sample.X) and n * p <= 2**24 else sample.X
         X = rows.for_sklearn(ExtraTreeRegressor(), X.astype(np.float32))
         by_column = X.tocsc() if sp.issparse(X) else X
-        targets = np.ascontiguousarray(targets, float)
+        targets = np.ascontiguousarray(as_labels(targets), float)
         groups = np.arange(n) if sample.groups is None else sample.groups
         n_groups = groups.max() + 1
 
@@ -73,12 +84,12 @@ class Forest(HostMember):
         leaves = trees.leaf[nodes + trees.roots]
         shape = (n, int(trees.leaf[-1]) + 1)
         in_bag = _links(leaves, drawn * sample.weights[:, None], shape)
-        flags = sp.hstack([sp.csr_array(a) for a in (sample.labels == 1, np.isnan(sample.labels))])
+        unknown = sample.labels != sample.labels
+        flags = sp.hstack([sp.csr_array(a) for a in (sample.labels == 1, unknown)])
         shares = sp.csr_array(_normalised(in_bag.T) @ flags.astype(np.float32), dtype=np.float32)
         parts = shares.data, shares.indices.astype(np.int32), shares.indptr.astype(np.int32)
         member = self.replace(trees=trees, prior=prior, shares=parts, floor=floor_of(prior))
-        out_of_bag = _normalised(_links(leaves, ~drawn, shape))
-        return member, rows.in_parts(member._evidence, out_of_bag, 4 * len(prior))
+        return member, _normalised(_links(leaves, ~drawn, shape))
 
     def evidence(self, X: Any) -> np.ndarray:
         """Log odds for new rows, shape ``(n, L)``."""

@@ -21,12 +21,14 @@ class HostMember(struct.PyTreeNode):
     """A member written with NumPy or another library. Its fields are its settings and its state.
 
     A subclass writes ``fit`` and ``evidence``. Where the rows hold raw text, its ``view`` may be
-    ``"texts"``, to get one string a row in place of the ``"matrix"``.
+    ``"texts"``, to get one string a row in place of the ``"matrix"``. One that
+    ``takes_sparse_labels`` may be given a CSR matrix as labels, and is then fitted only once.
     """
 
     on_host: ClassVar[bool] = True
     view: ClassVar[str] = "matrix"
     fits_once: ClassVar[bool] = False
+    takes_sparse_labels: ClassVar[bool] = False
 
     def fit(self, seed: int, sample: Sample) -> Self:
         """Return a copy that has learned from these rows."""
@@ -39,7 +41,10 @@ class HostMember(struct.PyTreeNode):
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
         """The fitted member, and evidence for each judged row from a fit that did not see it."""
         folds = sample.folds(seed, FOLDS)
-        evidence = np.tile(logit(sample.prior), (len(folds), 1))
+        fitted = self.fit(seed, sample)
+        opinions = np.shape(fitted.evidence(sample.X[:1]))[2:3]
+        base = logit(sample.prior).reshape(-1, *(1 for _ in opinions))
+        evidence = np.tile(base, (len(folds), 1, *opinions))
         judged = folds if sample.judged is None else folds[sample.judged]
         for fold in np.unique(judged) if folds.any() else ():
             member = self.fit(seed, sample.take(folds != fold))
@@ -50,7 +55,7 @@ class HostMember(struct.PyTreeNode):
                     f"{shape}, but its evidence has shape {np.shape(found)}."
                 )
             evidence[folds == fold] = found
-        return self.fit(seed, sample), evidence
+        return fitted, evidence
 
 
 class Wrapped(HostMember):

@@ -13,13 +13,15 @@ from scipy.special import expit, logit
 from mlemb.features.ngrams import NGrams, characters
 from mlemb.members.host import HostMember
 from mlemb.members.rows import Sample
+from mlemb.training.data import as_labels
 
-_FITTED_LABELS = 2**19
+_MATCHED_LABELS, _FITTED_LABELS, _FEWEST_ROWS = 2**24, 2**19, 128
 
 
 class _Match(HostMember):
     """Log odds that rise in a straight line with how well a text matches a label."""
 
+    takes_sparse_labels: ClassVar[bool] = True
     slope: Any = None
     intercepts: Any = None
 
@@ -33,11 +35,17 @@ class _Match(HostMember):
 
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
         """Two numbers cannot memorise a row, so the evidence needs no folds."""
+        fitted = self.fit(seed, sample)
+        return fitted, fitted.evidence(sample.X)
+
+    def fit(self, seed: int, sample: Sample) -> Self:
+        """Find the line."""
         member, base = self.prepared(sample.X), logit(sample.prior)
-        match = member.match(sample.X)
+        order = np.random.default_rng(seed).permutation(len(sample.weights))
+        match = member.match(sample.X[order[: _MATCHED_LABELS // len(base)]])
         center, spread = match.mean(0), max(float(np.sqrt(match.var(0).mean())), 1e-6)
-        some = np.random.default_rng(seed).permutation(len(match))[: _FITTED_LABELS // len(base)]
-        z, labels = (match[some] - center) / spread, sample.labels[some]
+        some = order[: max(_FITTED_LABELS // len(base), min(len(match), _FEWEST_ROWS))]
+        z, labels = (match[: len(some)] - center) / spread, as_labels(sample.labels[some])
         weights = sample.effective_weights[some, None] * ~np.isnan(labels)
 
         def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
@@ -49,8 +57,7 @@ class _Match(HostMember):
 
         slope, shift = minimize(loss, np.zeros(2), jac=True, bounds=[(0, None), (None, None)]).x
         slope /= spread
-        fitted = member.replace(slope=float(slope), intercepts=base + shift - slope * center)
-        return fitted, fitted.slope * match + fitted.intercepts
+        return member.replace(slope=float(slope), intercepts=base + shift - slope * center)
 
     def evidence(self, X: Any) -> np.ndarray:
         """Log odds, shape ``(n, L)``."""

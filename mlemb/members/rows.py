@@ -46,7 +46,8 @@ class Sample(struct.PyTreeNode):
 
     Attributes:
         X: Features: an array, a CSR matrix, ``Inputs``, or the ``Views`` of raw text.
-        labels: 0, 1, or NaN for unknown, shape ``(n, L)``.
+        labels: 0, 1, or NaN for unknown, shape ``(n, L)``. A CSR matrix of 0 and 1, if they are
+            very many and every member ``takes_sparse_labels``.
         weights: Positive row weights.
         positions: Where each row stood in the user's ``X``.
         groups: For rows that must stay in one fold, a number that they share; or None.
@@ -54,7 +55,7 @@ class Sample(struct.PyTreeNode):
     """
 
     X: Any
-    labels: np.ndarray
+    labels: Any
     weights: np.ndarray
     positions: np.ndarray
     groups: Any = None
@@ -64,11 +65,14 @@ class Sample(struct.PyTreeNode):
     def prior(self) -> np.ndarray:
         """Each label's smoothed frequency."""
         weights = (self.weights / self.weights.mean()).astype(np.float32)
-        return (weights @ (self.labels == 1) + 0.5) / (weights @ ~np.isnan(self.labels) + 1)
+        counted = weights.sum() if sp.issparse(self.labels) else weights @ ~np.isnan(self.labels)
+        return (weights @ (self.labels == 1) + 0.5) / (counted + 1)
 
     @property
-    def targets(self) -> np.ndarray:
+    def targets(self) -> Any:
         """The labels for a regression, with each unknown one at its frequency."""
+        if sp.issparse(self.labels):
+            return self.labels.astype(np.float32)
         return np.where(np.isnan(self.labels), self.prior, self.labels == 1)
 
     @property
@@ -76,9 +80,15 @@ class Sample(struct.PyTreeNode):
         """The weights, scaled so that their sum is the effective number of rows, (Σw)²/Σw²."""
         return (self.weights * self.weights.sum() / (self.weights @ self.weights)).astype("f")
 
+    def sparse_labels(self, method: str) -> sp.csr_array:
+        """The labels as a CSR matrix of bools, for a ``method`` that takes no unknown ones."""
+        if not sp.issparse(self.labels) and np.isnan(self.labels).any():
+            raise ValueError(f"{method} cannot train on unknown labels (NaN). Use another member.")
+        return sp.csr_array(self.labels == 1)
+
     def folds(self, seed: int, count: int) -> np.ndarray:
         """A fold from 0 to ``count - 1`` for each row, with every group in one fold."""
-        ids = np.arange(len(self.labels)) if self.groups is None else self.groups
+        ids = np.arange(len(self.weights)) if self.groups is None else self.groups
         distinct, which = np.unique(ids, return_inverse=True)
         return np.random.default_rng(seed).permutation(len(distinct))[which] % count
 
@@ -158,9 +168,13 @@ def in_parts(function: Callable[[Any], Any], X: Any, width: int) -> Any:
     """Run a host function that holds ``width`` numbers a row, on few enough rows at a time."""
     size = max(_DENSE_ELEMENTS // width // _CHUNK, 1) * _CHUNK
     if X.shape[0] <= size:
-        return jax.tree.map(np.array, function(X))
+        return jax.tree.map(lambda part: part if sp.issparse(part) else np.array(part), function(X))
     results = [function(X[start : start + size]) for start in range(0, X.shape[0], size)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+    return jax.tree.map(_joined, *results)
+
+
+def _joined(*parts: Any) -> Any:
+    return sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.concatenate(parts)
 
 
 def for_sklearn(estimator: Any, X: Any) -> Any:

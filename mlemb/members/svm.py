@@ -1,6 +1,7 @@
 """Linear support vector machines on n-grams, as a member."""
 
 import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ _STRENGTHS = 0.04 * 2.5 ** np.arange(6)
 _FEWEST_PROBES, _PROBED_ENTRIES = 6, 2**21
 _PARALLEL_ENTRIES, _MOST_PROCESSES = 2**27, 8
 _NEGLIGIBLE = 0.005
-_MARGIN_NOISE = 0.02
+MARGIN_NOISE = 0.02
 
 
 class Svm(HostMember):
@@ -53,33 +54,18 @@ class Svm(HostMember):
         X = rows.for_sklearn(LinearSVC(), sample.X).astype(float)
         present, known = sample.labels == 1, ~np.isnan(sample.labels)
         varying = np.flatnonzero(present.any(0) & (known & ~present).any(0))
-        is_l2, weights = self.penalty == "l2", sample.effective_weights
-        settings = {"dual": is_l2, "tol": 0.1 if is_l2 else 0.02, "random_state": seed}
-        fits = (
-            delayed(LinearSVC(self.penalty, C=self.C, max_iter=30, **settings).fit)(
-                X, present[:, label], weights * known[:, label]
-            )
-            for label in varying
-        )
-        # liblinear's threads would share one random generator, and then no fit would repeat.
-        is_large = X.nnz * len(varying) > _PARALLEL_ENTRIES
-        processes = min(cpu_count(), _MOST_PROCESSES) if is_large else 1
+        weights = sample.effective_weights
+        problems = ((X, present[:, label], weights * known[:, label]) for label in varying)
+        settings = {"penalty": self.penalty, "C": self.C, "random_state": seed}
         columns = [sp.csr_array((1, X.shape[1]), dtype=np.float32)] * present.shape[1]
         intercepts = 2 * sample.prior - 1
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            machines = Parallel(processes, return_as="generator")(fits)
-            for label, machine in zip(varying, machines, strict=True):
-                sizes = np.abs(machine.coef_)
-                kept = machine.coef_ * (sizes > _NEGLIGIBLE * sizes.max())
-                # Three digits are plenty, and a file can compress the rest away.
-                digits, exponents = np.frexp(kept)
-                kept = np.ldexp(np.round(digits * 256) / 256, exponents)
-                columns[label] = sp.csr_array(kept, dtype=np.float32)
-                intercepts[label] = machine.intercept_[0]
+        found = machines(problems, settings, X.nnz * len(varying))
+        for label, (coefficients, intercept) in zip(varying, found, strict=True):
+            columns[label], intercepts[label] = pruned(coefficients), intercept
         return self.replace(
             coefficients=sp.vstack(columns).T.tocsr(),
             intercepts=intercepts,
-            floor=floor_of(sample.prior) + _MARGIN_NOISE,
+            floor=floor_of(sample.prior) + MARGIN_NOISE,
         )
 
     def evidence(self, X: Any) -> np.ndarray:
@@ -116,3 +102,34 @@ class KeywordSvm(Svm):
 
     view: ClassVar[str] = "words"
     penalty: ClassVar[str] = "l1"
+
+
+def machines(
+    problems: Iterable[tuple[Any, np.ndarray, np.ndarray]], settings: dict[str, Any], entries: int
+) -> Iterator[tuple[np.ndarray, float]]:
+    """The weights and the intercept of an SVM for each problem of rows, labels and row weights.
+
+    ``entries`` is about how many numbers the rows of all problems hold.
+    """
+    is_l2 = settings.get("penalty") != "l1"
+    settings = settings | {"dual": is_l2, "tol": 0.1 if is_l2 else 0.02, "max_iter": 30}
+    fits = (delayed(LinearSVC(**settings).fit)(*problem) for problem in problems)
+    # liblinear's threads would share one random generator, and then no fit would repeat.
+    processes = min(cpu_count(), _MOST_PROCESSES) if entries > _PARALLEL_ENTRIES else 1
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for machine in Parallel(processes, return_as="generator")(fits):
+            yield machine.coef_, machine.intercept_[0]
+
+
+def pruned(row: Any, most: int | None = None) -> sp.csr_array:
+    """Weights ``(1, p)`` as a sparse row, without the negligible ones, and at most so many."""
+    columns = row.indices if sp.issparse(row) else np.flatnonzero(row)
+    values = row.data if sp.issparse(row) else row[0, columns]
+    kept = np.flatnonzero(np.abs(values) > _NEGLIGIBLE * np.abs(values).max(initial=0))
+    if most is not None and len(kept) > most:
+        kept = np.sort(kept[np.argpartition(np.abs(values[kept]), -most)[-most:]])
+    # Three digits are plenty, and a file can compress the rest away.
+    digits, exponents = np.frexp(values[kept])
+    rounded = np.ldexp(np.round(digits * 256) / 256, exponents).astype(np.float32)
+    starts = np.array([0, len(kept)], np.int32)
+    return sp.csr_array((rounded, columns[kept].astype(np.int32), starts), row.shape)

@@ -41,9 +41,11 @@ from mlemb.members import (
     forest,
     host,
     linear,
+    low_rank,
     names,
     per_label,
     regressors,
+    shortlist,
     svm,
     trees,
     tuned,
@@ -83,6 +85,7 @@ ESTIMATORS: dict[str, type] = {
 }
 """Stored as their settings and their public fitted attributes, among them ``fit_``."""
 
+_SHORTLIST = "length C centroids offsets coefficients intercepts prior"
 RECORDS: dict[str, tuple[type, str]] = {
     "as_given": (inputs.AsGiven, "like"),
     "br.config": (binary_relevance.Config, "l2 dropout training hidden encoder loss"),
@@ -135,6 +138,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "member.ngrams": (svm.Svm, "C coefficients intercepts floor"),
     "member.transformer": (tuned.Tuned, "model label_vectors verbose"),
     "member.linear": (linear.Linear, "coefficients"),
+    "member.low_rank": (low_rank.LowRank, "rank directions columns model prior"),
+    "member.shortlist": (shortlist.Shortlist, _SHORTLIST),
+    "member.keyword_shortlist": (shortlist.KeywordShortlist, _SHORTLIST),
+    "member.text_shortlist": (shortlist.TextShortlist, _SHORTLIST),
     "member.recall": (recall.Recall, "data_parallel projection points counts radius"),
     "member.text_recall": (recall.TextRecall, "data_parallel projection points counts radius"),
     "member.forest": (forest.Forest, "trees prior shares floor smoothing"),

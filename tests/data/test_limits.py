@@ -35,13 +35,16 @@ def refuses(read, monkeypatch):
     [
         f"1 {10**12} 2\n0 0:1\n",
         f"1 2 {10**12}\n0 0:1\n",
-        f"{10**12} 2 2\n0 0:1\n",
         f"0 {10**12}:1\n",
         f"{10**12} 1:1\n",
     ],
 )
 def test_vast_sizes(refuses, text):
     refuses(text, "limit")
+
+
+def test_a_vast_number_of_promised_rows(refuses):
+    refuses(f"{10**12} 2 2\n0 0:1\n", "promises 1,000,000,000,000 rows")
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])

@@ -155,3 +155,16 @@ def test_a_masked_neighbour_owes_no_margin():
     codes, others, margins = np.zeros((3, 1)), np.zeros((3, 2, 1)), np.array([[1.0, 5.0]] * 3)
     where = np.array([[1, 1], [1, 0], [0, 0]])
     assert losses.max_margin(codes, codes, others, margins, where=where).tolist() == [5, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["micro_f1", "macro_f1", "example_f1", "mean_cost"])
+def test_a_large_sparse_truth_gives_what_a_dense_one_does(name):
+    rng, metric = np.random.default_rng(0), getattr(metrics, name)
+    truth = sp.random_array((1500, 4000), density=0.002, rng=rng) > 0
+    guess = sp.csr_array(truth > (sp.random_array(truth.shape, density=0.3, rng=rng) > 0))
+    options = {"where": rng.random((1, 4000)) < 0.8, "sample_weight": rng.random(1500)}
+    options |= {"cost": "jaccard"} if name == "mean_cost" else {}
+    expected = float(metric(truth.toarray(), guess.toarray(), **options))
+    assert float(metric(truth, guess, **options)) == pytest.approx(expected, 1e-4)
+    with pytest.raises(AssertionError):
+        metric(truth, guess[:1400], **options)

@@ -9,17 +9,18 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+import scipy.sparse as sp
 from flax import struct
 from jax import Array
 from scipy.special import expit
 
 from mlemb.functional._compiling import quick_jit
-from mlemb.methods._shared import distinct_sets
 from mlemb.methods.mincost import joint, stacking
 from mlemb.training import TrainingData
-from mlemb.training.data import pad_rows
+from mlemb.training.data import as_labels, pad_rows
 
-_MAX_SEEN = 1024
+# The seen sets hold about this many labels, but number between these two.
+_SEEN_LABELS, _SEEN = 2**20, (32, 1024)
 _STACKED_LABELS = 2**21
 # A member of less weight is tried without. It goes if the summed loss rises by less than 1, and
 # this share of itself.
@@ -80,19 +81,23 @@ def combine(
     Args:
         key: A random key.
         evidence: By member, its out-of-fold evidence for ``rows``.
-        data: All training rows. ``extras`` is each one's group, if there are groups.
+        data: All training rows, whose labels may be a CSR matrix. ``extras`` is each one's group,
+            if there are groups.
         rows: The rows that are judged.
         are_copies: Whether the rows of a group are copies, and so count as one observation.
         may_drop: Whether to leave out members that add nothing.
     """
     groups = np.arange(data.n_rows) if data.extras is None else data.extras
-    weights = _evened(np.asarray(data.weights, float), np.asarray(data.labels))
+    labels, known = jax.device_get((data.labels, data.known))
+    labels = sp.csr_array(labels)
+    weights = _evened(np.asarray(data.weights, float), labels)
     # Penalties follow the effective number of observations, (Σw)²/Σw².
     units = np.bincount(groups, weights) if are_copies else weights
     weights = (weights * (units.sum() / (units @ units))).astype(np.float32)
-    data = TrainingData(None, *jax.device_get((data.labels, data.known)), weights)  # type: ignore[arg-type, call-arg]
+    data = TrainingData(None, labels, known, weights)  # type: ignore[arg-type, call-arg]
     seen, own_counts, largest = _count_sets(data, groups)
     judged, prior = data.replace(extras=own_counts).take(rows), _prior(data)
+    judged = judged.replace(labels=as_labels(judged.labels))
     columns = [
         np.where(judged.weights[:, None, None] > 0, np.atleast_3d(e), 0) for e in evidence.values()
     ]
@@ -111,7 +116,7 @@ def combine(
     )
 
 
-def _evened(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _evened(weights: np.ndarray, labels: sp.csr_array) -> np.ndarray:
     """Even out very skewed weights, as far as they have nothing to do with the labels.
 
     A calibration on a few heavy rows is mostly noise. What the labels explain of the weights, as
@@ -127,7 +132,9 @@ def _evened(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
     from sklearn.linear_model import RidgeCV  # It is slow to import, and few fits need it.
 
     logs, common = np.log(weights[real]), np.argsort(-labels.sum(0))[:256]
-    terms = np.column_stack([labels[real][:, common], labels[real].any(1)]).astype(float)
+    terms = np.column_stack([labels[real][:, common].toarray(), labels[real].sum(1) > 0]).astype(
+        float
+    )
     explained = RidgeCV(np.logspace(-2, 6, 9)).fit(terms, logs).predict(terms)
     rest = logs - explained
     power = next(a for a in np.linspace(1, 0, 21) if share(np.exp(a * rest)) >= _EVEN)
@@ -213,16 +220,19 @@ def _count_sets(data: TrainingData, groups: np.ndarray) -> tuple[joint.SeenSets,
         The most frequent; what each row's group added to the count of its set; and a size that no
         set is taken to exceed.
     """
-    labels = np.asarray(data.labels)
+    labels = data.labels
     share = np.ones(data.n_rows) if data.known is None else np.asarray(data.known).mean(1)
-    (sets, which), counted = distinct_sets(labels), data.weights * (share == 1)
+    hashes = labels @ np.random.default_rng(0).integers(2**64, size=data.n_labels, dtype=np.uint64)
+    _, first, which = np.unique(hashes, return_index=True, return_inverse=True)
+    counted = data.weights * (share == 1)
     counts = np.bincount(which, counted).astype(np.float32)
-    alike = np.unique(groups.astype(np.int64) * len(sets) + which, return_inverse=True)[1]
-    kept = np.argsort(-counts, kind="stable")[:_MAX_SEEN]
+    alike = np.unique(groups.astype(np.int64) * len(first) + which, return_inverse=True)[1]
+    most = int(np.clip(2 ** (_SEEN_LABELS // data.n_labels).bit_length() // 2, *_SEEN))
+    kept = np.argsort(-counts, kind="stable")[:most]
     # Both sizes are rounded up, so that folds share a program.
-    room = min(2**data.n_labels, max(256, 2 ** (len(kept) - 1).bit_length()))
+    room = min(2**data.n_labels, most, max(256, 2 ** (len(kept) - 1).bit_length()))
     largest = int(np.max(labels.sum(1) / np.maximum(share, 0.25))) + 2
     step = 8 if largest <= 16 else 16
-    seen = pad_rows(joint.SeenSets(sets[kept], counts[kept]), room)
+    seen = pad_rows(joint.SeenSets(labels[first[kept]].toarray(), counts[kept]), room)
     own = np.bincount(alike, counted).astype(np.float32)[alike]
     return seen, own, min(-(-largest // step) * step, data.n_labels)

@@ -171,7 +171,7 @@ def _moved(vector: Array, prior: Array, seen: SeenSets, log_expected: Array) -> 
     log_size_weights = jnp.clip(move["sizes"] + move["spread"] * from_mean_size, -20, 20)
     boost = jnp.array(_BOOST_START) + jnp.array(_BOOST_SCALES) * moves["boost"]
     terms = slope, offsets + move["bias"], log_size_weights, boost, seen, log_expected
-    return Joint(*terms, shortlist=_SHORTLIST if len(prior) > _MANY_LABELS else None)
+    return Joint(*terms, shortlist=_SHORTLIST if len(prior) > _SHORTLIST else None)
 
 
 def _loss(moves: Any, context: Any, batch: TrainingData, key: Array) -> tuple[Array, Terms]:

@@ -17,6 +17,8 @@ from mlemb.methods.mincost import recall
 _SHARED_PENALTY, _LABEL_PENALTY, _BIAS_PENALTY = 20.0, 30.0, 10.0
 _NEWTON_STEPS, _STEP_SIZES, _CONVERGED = 8, (1.0, 0.3, 0.03), 1e-3
 _SMOOTHING = 0.1
+# Of more labels, only this many, the most frequent, have a regression of their own.
+_MANY_LABELS, _LIKELY, _LEAST_CHANCE = 1024, 0.05, 0.01
 
 
 class Stack(struct.PyTreeNode):
@@ -51,7 +53,8 @@ class Stack(struct.PyTreeNode):
     def __call__(self, evidence: Array) -> Array:
         """Calibrated log odds from the evidence of K members: ``[n, L, K] -> [n, L]``."""
         evidence, counts = jnp.split(evidence, [self.own.shape[1] - 2], -1)
-        shared, own = _terms(jnp, evidence, self.prior, self.smoothing, self.heard)
+        terms = _terms(jnp, evidence, self.prior, self.smoothing, self.heard)
+        shared, own = (jnp.concatenate(each, -1) for each in terms)
         logits = jnp.sum(shared * self.shared[None, None], -1) + jnp.sum(own * self.own[None], -1)
         return logits if self.strength is None else recall.updated(logits, counts, self.strength)
 
@@ -73,14 +76,20 @@ def fit(
     """
     terms, own_terms = _terms(np, evidence, prior, _SMOOTHING, heard)
     start = np.array([*start, 0, 1, 1, 0, 0], np.float32)
-    flat, y, w = terms.reshape(1, -1, len(start)), labels.reshape(1, -1), weights.reshape(1, -1)
-    move, logits = _logistic(flat, flat @ start, y, w, [_SHARED_PENALTY] * len(start))
+    logits = _weighted(terms, start)
+    cells, counted = _telling_cells(logits, labels, weights)
+    flat = np.concatenate([each[cells] for each in terms], -1)
+    flat, offsets, y, w = (a[None] for a in (flat, logits[cells], labels[cells], counted))
+    move = _logistic(flat, offsets, y, w, [_SHARED_PENALTY] * len(start))[0][0]
+    logits += _weighted(terms, move)
 
     penalty = [_LABEL_PENALTY] * (evidence.shape[2] + 1) + [_BIAS_PENALTY]
-    by_label = (own_terms, logits.reshape(labels.shape), labels, weights)
-    own_terms, logits, y, w = (np.ascontiguousarray(a.swapaxes(0, 1)) for a in by_label)
-    own, logits = _logistic(own_terms, logits, y, w, penalty)
-    return Stack(prior, start + move[0], own, heard=heard), np.ascontiguousarray(logits.T)
+    frequent = np.sort(np.argsort(-prior, kind="stable")[:_MANY_LABELS])
+    flat = np.concatenate([each.swapaxes(0, 1)[frequent] for each in own_terms], -1)
+    own = np.zeros((len(prior), len(penalty)), np.float32)
+    offsets, y, w = (a.T[frequent] for a in (logits, labels, weights))
+    own[frequent], logits.T[frequent] = _logistic(flat, offsets, y, w, penalty)
+    return Stack(prior, start + move, own, heard=heard), logits
 
 
 def log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -93,6 +102,7 @@ def _terms(xp: Any, evidence: Any, prior: Any, smoothing: Any, heard: Any) -> tu
 
     The shared ones are each column's lift over the prior, the prior itself, and how the row's other
     labels look. A label's own are how each column differs from the rest, their mean lift, and 1.
+    Each is a list of arrays ``[n, L, ...]``.
     """
     base = xp.log(prior / (1 - prior))
     heard = xp.ones(evidence.shape[1:], bool) if heard is None else heard
@@ -107,7 +117,31 @@ def _terms(xp: Any, evidence: Any, prior: Any, smoothing: Any, heard: Any) -> tu
     context = (base - base.mean(), base.mean(), mean.max(1, keepdims=True), xp.log(size))
     columns = [xp.broadcast_to(term, mean.shape)[..., None] for term in context]
     own = [(lifts - lift) * heard[None], lift, ones]
-    return xp.concatenate([lifts, ones, *columns], -1), xp.concatenate(own, -1)
+    return [lifts, ones, *columns], own
+
+
+def _weighted(terms: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """The weighted sum of the shared terms, without joining them into one array."""
+    lifts, *others = terms
+    total = lifts @ weights[: lifts.shape[2]]
+    for term, weight in zip(others, weights[lifts.shape[2] :], strict=True):
+        total += weight * term[..., 0]
+    return total
+
+
+def _telling_cells(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[Any, np.ndarray]:
+    """The cells that the shared regression learns from, and their weights.
+
+    Of thousands of labels a row, those are the true and the likely ones. A sample of the others,
+    which are all much alike, stands in for the rest.
+    """
+    chances = np.ones_like(logits)
+    if labels.shape[1] > _MANY_LABELS:
+        chances = np.clip(expit(logits) / _LIKELY + labels, _LEAST_CHANCE, 1)
+    cells = np.nonzero(np.random.default_rng(0).random(logits.shape, np.float32) < chances)
+    return cells, weights[cells] / chances[cells]
 
 
 def _logistic(
