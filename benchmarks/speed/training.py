@@ -47,7 +47,7 @@ def embedding() -> Iterator[Row]:
     """The paper's |P|²/4 triples, ten a step, against as few of our steps as match their stress."""
     enron = mlemb.data.load("enron")
     train, held_out = np.array_split(np.random.default_rng(0).permutation(len(enron.Y)), 2)
-    _, job = mlemb.FaCLE.paper(alpha=0)._begin(enron.X[train], enron.Y[train])
+    job = mlemb.FaCLE.paper(alpha=0)._begin(enron.X[train], enron.Y[train]).jobs["model"]
     # Both networks start alike, and neither needs the features.
     data = TrainingData.create(np.zeros((len(train), 0)), enron.Y[train])
     params, config = facle.init(KEY, job.config, data)
@@ -87,7 +87,7 @@ def embedding() -> Iterator[Row]:
 def _steps(work: str, estimator: Any, dataset: str) -> Iterator[Row]:
     """Time the loop as the estimator runs it, drawing of batches and checks included."""
     loaded, method = mlemb.data.load(dataset), estimator._method
-    _, job = estimator._begin(loaded.X, loaded.Y)
+    job = estimator._begin(loaded.X, loaded.Y).jobs["model"]
     data = jax.device_put(job.data)
     params, config = method.init(KEY, job.config, data)
     settings, loss = config.training, tsle_loss if method is tsle else facle_loss

@@ -7,8 +7,6 @@ The folder is a checkout of the release. Run it on a quiet machine, with ``MLEMB
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,17 +16,9 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.figures import FOLDER
+from benchmarks.waits.checkouts import run
 
 Figures = Iterator[tuple[str, float]]
-
-
-def run(checkout: Path, *arguments: Any) -> tuple[float, str]:
-    """Run Python on a checkout. Returns the time of day at its start, and what it printed."""
-    with tempfile.TemporaryDirectory() as cache:
-        own = {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": cache}
-        variables = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")} | own
-        command, start = [sys.executable, "-P", *map(str, arguments)], time.time()
-        return start, subprocess.check_output(command, env=variables, text=True)
 
 
 def in_python(checkout: Path, method: str) -> Figures:
