@@ -15,9 +15,9 @@ import jax
 import pandas as pd
 
 from mlemb.cli import shared
-from mlemb.estimators.base import Job
+from mlemb.estimators.fit import Job
 from mlemb.experiments import Experiment, Method, batching, tables
-from mlemb.experiments.fitting import Fit
+from mlemb.experiments.fitting import Attempt
 from mlemb.experiments.planning import plan
 from mlemb.experiments.timing import Stopwatch
 
@@ -27,12 +27,13 @@ LEARNING_RATES = [5e-4, 1e-3, 2e-3, 4e-3]
 def jobs_of(dataset: str, method: Method, splits: list[int]) -> list[Job]:
     """The compiled stage of every run."""
     (runs,) = plan(Experiment([dataset], [method], costs=["f1"], splits=splits))
-    fits = [Fit(run) for run in runs]
-    for fit in fits:
-        fit.begin()
-        if fit.job is None:
-            raise ValueError(fit.outcome.get("error", f"{method.label} has no compiled stage."))
-    return [fit.job for fit in fits if fit.job]
+    jobs = []
+    for attempt in map(Attempt, runs):
+        attempt.begin()
+        if attempt.plan is None or "model" not in attempt.plan.jobs:
+            raise ValueError(attempt.outcome.get("error", f"{method.label} has no compiled stage."))
+        jobs.append(attempt.plan.jobs["model"])
+    return jobs
 
 
 def loop(jobs: list[Job]) -> list[Any]:

@@ -260,6 +260,20 @@ def waits(measured: Measured) -> str:
 
 
 @_table
+def many_labels(measured: Measured) -> str:
+    """The fits of ``benchmarks.many_labels``."""
+    rows = measured.rows("many_labels").set_index(["dataset", "method"])
+    columns = {
+        "fit, s": rows["fit_seconds"],
+        "ms a row": 1e3 * rows["row_seconds"],
+        "peak GB": rows["peak_gb"],
+        "F1 loss": rows["f1_loss"],
+        "precision@1": rows["precision_at_1"],
+    }
+    return _render(pd.DataFrame(columns).map(_three_digits, na_action="ignore").fillna(""))
+
+
+@_table
 def shares(measured: Measured) -> str:
     """The F1 loss of fits on two processes and on one."""
     losses = measured.rows("shares").drop(columns="split").groupby("method").mean()

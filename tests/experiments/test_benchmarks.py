@@ -7,11 +7,12 @@ import re
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
-from mlemb.experiments import Data, editing, read_config, run
+from mlemb.experiments import Data, Method, editing, read_config, run
 from mlemb.experiments.planning import plan
 from mlemb.experiments.runner import _rows
 
@@ -60,7 +61,7 @@ def write_made_up_decisions(folder, benchmarks):
     for name in ("triage.csv", "label_errors.csv"):
         shutil.copy(FOLDER / "results" / name, folder)
     every_set = {
-        "hierarchies.csv": list(benchmarks.targets.decisions.HIERARCHIES),
+        "hierarchies.csv": list(benchmarks.decision_figures.HIERARCHIES),
         "pooled_f1.csv": benchmarks.figures.ALL_SETS,
     }
     for name, sets in every_set.items():
@@ -75,7 +76,8 @@ def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
     write_made_up_peers(tmp_path, benchmarks)
     times = {"dataset": "yeast", "method": "tsle", "device": "cpu", "loop": 2, "batch": 1}
     pd.DataFrame([times]).to_csv(tmp_path / "batching.csv", index=False)
-    for name in ("fit_time", "speed", "scale", "encoders", "streaming", "waits", "shares"):
+    timed = ("fit_time", "speed", "scale", "waits", "many_labels")
+    for name in (*timed, "encoders", "streaming", "shares"):
         shutil.copy(FOLDER / "results" / f"{name}.csv", tmp_path)
     for file in FOLDER.glob("results/text*.csv"):
         shutil.copy(file, tmp_path)
@@ -127,6 +129,14 @@ def test_stronger_peers_are_compared_on_their_own_splits(toy, tmp_path, benchmar
     verdicts = benchmarks.targets.verdicts(measured)
     found = [each for each in verdicts if each.found.startswith(f"at most {factor:.3f}")]
     assert [each.status for each in found] == [status] * 2
+
+
+def test_the_timed_batch_and_loop_do_the_same_work(toy, benchmarks):
+    timed = importlib.import_module("benchmarks.batching")
+    jobs = timed.jobs_of(toy, Method("plst", grid={"l2": [1.0, 9.0]}), [100])
+    alone, together = (jax.tree.leaves(way(jobs)) for way in (timed.loop, timed.batch))
+    for ours, expected in zip(together, alone, strict=True):
+        np.testing.assert_allclose(np.abs(ours), np.abs(expected), atol=1e-3)
 
 
 def write_mulan(path, n_labels):

@@ -1,0 +1,1 @@
+"""Time, cost and memory with hundreds to thousands of labels."""

@@ -1,0 +1,31 @@
+"""A new process's fit and prediction on arrays in a pickle. It suits any release.
+
+    python one_fit.py FILE
+
+It prints the seconds of the fit and of each predicted row, the F1 loss, and the peak memory in GB.
+"""
+
+import pickle
+import resource
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+import mlemb
+
+if __name__ == "__main__":
+    X, Y, X_test, Y_test = pickle.loads(Path(sys.argv[1]).read_bytes())
+    model, start = mlemb.MinCostClassifier(random_state=0, verbose=False), time.perf_counter()
+    model.fit(X, Y)
+    fit = time.perf_counter() - start
+    model.predict(X_test[:256])
+    start = time.perf_counter()
+    labels = model.predict(X_test)
+    row = (time.perf_counter() - start) / len(labels)
+    labels, truth = sp.csr_array(labels, dtype=int), sp.csr_array(Y_test, dtype=int)
+    loss = np.mean((labels != truth).sum(1) / np.maximum((labels + truth).sum(1), 1))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(fit, row, loss, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
