@@ -95,7 +95,13 @@ RULES: dict[str, Rule] = {
 def check_settings(estimator: Any, own_rules: Mapping[str, Rule]) -> None:
     """Raise for the first setting that breaks its rule."""
     rules = {**RULES, **own_rules}
-    for name, value in estimator.get_params(deep=False).items():
-        if name in rules and not rules[name][0](value):
-            owner = type(estimator).__name__
-            raise ValueError(f"{owner}'s {name} must be {rules[name][1]}, but it is {value!r}.")
+    check_fields(estimator, **{k: rules[k] for k in estimator.get_params(deep=False) if k in rules})
+
+
+def check_fields(owner: Any, /, **rules: Rule) -> None:
+    """Raise for the first of these attributes that breaks its rule."""
+    for name, (holds, wanted) in rules.items():
+        if not holds(value := getattr(owner, name)):
+            raise ValueError(
+                f"{type(owner).__name__}'s {name} must be {wanted}, but it is {value!r}."
+            )

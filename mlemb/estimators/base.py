@@ -271,7 +271,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _usable(self, sample: Sample) -> Sample:
         """Leave out the rows that can teach nothing."""
-        if sp.issparse(sample.labels):
+        if sample.has_sparse_labels:
             return sample if sample.weights.all() else sample.take(sample.weights > 0)
         known = known_labels(sample.labels, sample.weights)
         if not known.any(0).all():
@@ -356,6 +356,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         found = self._decode(X, lambda evidence: sp.csr_array(decoder.predict(evidence, goal)))
         if as_names:
             return conversions.to_tags(found, self._label_names)
+        # SciPy has no float16.
         return found.astype(self.label_dtype_.replace("float16", "float32"))
 
     @property

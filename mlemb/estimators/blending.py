@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import joblib
 import numpy as np
-import scipy.sparse as sp
 
 from mlemb.estimators.decoders import LeastCost
 from mlemb.estimators.fit import Job
@@ -77,7 +76,7 @@ def assemble(
     sample, found, rows = _arranged(members, sample, seed)
     data, fitted, evidence = _labels_of(sample), {}, {}
     for name, member in members.items():
-        if sp.issparse(sample.labels):
+        if sample.has_sparse_labels:
             fitted[name], evidence[name] = _fit_once(member, seed, sample, rows)
         elif member.on_host:
             fitted[name], everywhere = results.get(name) or member.cross_fit(
@@ -97,7 +96,7 @@ def assemble(
     real = rows < len(sample.weights)
     rows, judged = rows[real], judged.take(real)
     # The table of copies would hold every label of every row.
-    found = None if sp.issparse(sample.labels) else found
+    found = None if sample.has_sparse_labels else found
     if found is not None and isinstance(sample.X, Views):
         found = copies.find(sample.replace(X=sample.X.identity, groups=None))
     if found is not None:
@@ -116,11 +115,12 @@ def _arranged(
     found = copies.find(sample.replace(X=view(sample.X)))
     sample = copies.grouped(sample, found, seed)
     rows, n = combining.judged_rows(seed, _labels_of(sample)), len(sample.weights)
-    if sp.issparse(sample.labels):
+    count = len(rows)
+    if sample.has_sparse_labels:
         most = max(_JUDGED_CELLS // sample.labels.shape[1], _FEWEST_JUDGED)
         one_in = max(np.clip(n // _FEWEST_JUDGED, *_JUDGED_ONE_IN), n // most)
-        judged = _one_fold(sample, seed, one_in)
-        rows = np.flatnonzero(judged)[: 2 * most]
+        n_groups = n if sample.groups is None else len(np.unique(sample.groups))
+        judged, count = _one_fold(sample, seed, min(one_in, n_groups)), 2 * most
     elif any(member.on_host and member.fits_once for member in members.values()):
         judged = _one_fold(sample, seed, FOLDS if n < _MANY_ROWS else 2 * FOLDS)
     elif isinstance(sample.X, Views) and len(rows) < n:
@@ -128,7 +128,7 @@ def _arranged(
         judged = sample.folds(seed, FOLDS) < max(round(FOLDS * len(rows) / n), 1)
     else:
         return sample, found, rows
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[: len(rows)]
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[:count]
     return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
 
 
@@ -154,7 +154,7 @@ def _one_fold(sample: Sample, seed: int, count: int) -> np.ndarray:
 
 
 def _labels_of(sample: Sample) -> TrainingData:
-    if sp.issparse(sample.labels):
+    if sample.has_sparse_labels:
         weights = (sample.weights / sample.weights.mean()).astype(np.float32)
         return TrainingData(None, sample.labels == 1, None, weights, sample.groups)  # type: ignore[arg-type, call-arg]
     return _to_data(sample.replace(X=np.zeros((len(sample.weights), 0))))

@@ -181,10 +181,11 @@ class MinCostClassifier(CostSensitive):
         """
         judged, most = self._judged("label_issues"), k if k is None else check_count(k, "k")
         if len(judged.rows) < self.n_rows_:
-            advice = "without fine_tune" if self.fine_tune else "on parts of that size"
+            advice = "A fit with another random_state judges another sample"
+            advice = "For all, fit without fine_tune" if self.fine_tune else advice
             warnings.warn(
                 f"The fit judged a sample of {len(judged.rows):,} of the {self.n_rows_:,} rows, "
-                f"and only those are listed. For all, fit {advice}.",
+                f"and only those are listed. {advice}.",
                 stacklevel=2,
             )
         labels = np.where(judged.labels < 0, np.nan, judged.labels)
@@ -317,7 +318,7 @@ class MinCostClassifier(CostSensitive):
         usual, for_text = self._usual_members(sample), {}
         if isinstance(sample.X, Views):
             settings = self.descriptions_, self.text_model_, self.fine_tune, self.verbose
-            for_text = texts.members(sample.X, *settings, sp.issparse(sample.labels))
+            for_text = texts.members(sample.X, *settings, sample.has_sparse_labels)
             if self.estimator == "blend":
                 usual = [*texts.worth_their_time(usual, sample.X), *for_text]
         chosen = choose(self.members or usual, for_text)
@@ -332,7 +333,7 @@ class MinCostClassifier(CostSensitive):
         return take_sparse_labels(self.members)
 
     def _usual_members(self, sample: Sample) -> list[Any]:
-        if sp.issparse(sample.labels):
+        if sample.has_sparse_labels:
             return ["shortlist", "low_rank"] + ["forest"] * (not sp.issparse(view(sample.X)))
         if self.estimator != "blend":
             return ["kernel", "network"] if self.estimator == "jax" else [self.estimator]

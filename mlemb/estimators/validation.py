@@ -88,7 +88,7 @@ def check_labels(
         raise ValueError(
             f"{name} has {y.shape[0]:,} rows of {y.shape[1]:,} labels, more than the limit of "
             f"{_MOST_DENSE_LABELS:,} cells. Only MinCostClassifier's default blend takes so many, "
-            "and only if each is 0 or 1."
+            "outside Triage, and only if each is 0 or 1."
         )
     if hasattr(y, "isna") and np.asarray(y).dtype == object:
         y = y.astype(object).where(y.notna(), np.nan)

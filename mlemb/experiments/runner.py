@@ -79,12 +79,12 @@ def run(
 
 
 def _queue(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
-    """The missing runs of each block, in a share for each host. A repeated run is made once."""
+    """The missing runs of each block, in as many pieces as hosts. A repeated run is made once."""
     shares, n_hosts = [], jax.process_count()
     for block in blocks:
         missing = {each.id: each for each in block if each.id not in done}
         done = done | missing.keys()
-        shares += [list(missing.values())[host::n_hosts] for host in range(n_hosts)]
+        shares += [list(missing.values())[first::n_hosts] for first in range(n_hosts)]
     return list(filter(None, shares))
 
 

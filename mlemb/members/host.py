@@ -42,6 +42,7 @@ class HostMember(struct.PyTreeNode):
         """The fitted member, and evidence for each judged row from a fit that did not see it."""
         folds = sample.folds(seed, FOLDS)
         fitted = self.fit(seed, sample)
+        # Evidence may have a third axis, of several opinions on each label.
         opinions = np.shape(fitted.evidence(sample.X[:1]))[2:3]
         base = logit(sample.prior).reshape(-1, *(1 for _ in opinions))
         evidence = np.tile(base, (len(folds), 1, *opinions))

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
+from mlemb._settings import COUNT, check_fields
 from mlemb.functional._compiling import quick_jit
 from mlemb.members import rows
 from mlemb.members.host import HostMember
@@ -41,6 +42,7 @@ class LowRank(HostMember):
         """Embed the labels, and regress the rows' codes."""
         from sklearn.utils.extmath import randomized_svd  # Prediction does not need it.
 
+        check_fields(self, rank=COUNT)
         prior, present = sample.prior, sample.sparse_labels(type(self).__name__).astype(np.float32)
         rank = min(self.rank, len(prior))
         directions = randomized_svd(present.T @ present, rank, n_iter=2, random_state=seed)[2]

@@ -62,16 +62,21 @@ class Sample(struct.PyTreeNode):
     judged: Any = None
 
     @property
+    def has_sparse_labels(self) -> bool:
+        """Whether ``labels`` is a CSR matrix."""
+        return bool(sp.issparse(self.labels))
+
+    @property
     def prior(self) -> np.ndarray:
         """Each label's smoothed frequency."""
         weights = (self.weights / self.weights.mean()).astype(np.float32)
-        counted = weights.sum() if sp.issparse(self.labels) else weights @ ~np.isnan(self.labels)
+        counted = weights.sum() if self.has_sparse_labels else weights @ ~np.isnan(self.labels)
         return (weights @ (self.labels == 1) + 0.5) / (counted + 1)
 
     @property
     def targets(self) -> Any:
         """The labels for a regression, with each unknown one at its frequency."""
-        if sp.issparse(self.labels):
+        if self.has_sparse_labels:
             return self.labels.astype(np.float32)
         return np.where(np.isnan(self.labels), self.prior, self.labels == 1)
 
@@ -82,7 +87,7 @@ class Sample(struct.PyTreeNode):
 
     def sparse_labels(self, method: str) -> sp.csr_array:
         """The labels as a CSR matrix of bools, for a ``method`` that takes no unknown ones."""
-        if not sp.issparse(self.labels) and np.isnan(self.labels).any():
+        if not self.has_sparse_labels and np.isnan(self.labels).any():
             raise ValueError(f"{method} cannot train on unknown labels (NaN). Use another member.")
         return sp.csr_array(self.labels == 1)
 
@@ -170,10 +175,10 @@ def in_parts(function: Callable[[Any], Any], X: Any, width: int) -> Any:
     if X.shape[0] <= size:
         return jax.tree.map(lambda part: part if sp.issparse(part) else np.array(part), function(X))
     results = [function(X[start : start + size]) for start in range(0, X.shape[0], size)]
-    return jax.tree.map(_joined, *results)
+    return jax.tree.map(_concatenated, *results)
 
 
-def _joined(*parts: Any) -> Any:
+def _concatenated(*parts: Any) -> Any:
     return sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.concatenate(parts)
 
 

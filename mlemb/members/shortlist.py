@@ -7,14 +7,16 @@ import scipy.sparse as sp
 from scipy.special import logit
 from sklearn.svm import LinearSVC
 
+from mlemb._settings import COUNT, POSITIVE, check_fields
 from mlemb.members import rows, svm
 from mlemb.members.host import HostMember
 from mlemb.members.rows import Sample
 from mlemb.methods.mincost.members import as_evidence, floor_of
 
-# A centroid of this many rows is half signal. A sparse one keeps this many columns.
-_HALF_SIGNAL, _CENTROID_COLUMNS = 4.0, 128
-_MOST_ROWS, _RANDOM_ROWS = 4096, 16
+# The mean of few rows is noisy, so a centroid of n rows is shrunk to the length sqrt(n / (n + 4)).
+_SHRINKAGE = 4.0
+_CENTROID_COLUMNS = 128
+_MOST_ROWS, _RANDOM_ROWS = 8192, 16
 # A machine keeps this many weights, and two more for each row that has its label.
 _FEWEST_WEIGHTS = 256
 _OFF_THE_LIST = -2.0
@@ -49,6 +51,7 @@ class Shortlist(HostMember):
 
     def fit(self, seed: int, sample: Sample) -> Self:
         """Find the centroids, shortlist the training rows, and fit the machines."""
+        check_fields(self, length=COUNT, C=POSITIVE)
         X, weights = sample.X.astype(np.float32), sample.effective_weights
         X = sp.csr_array(rows.for_sklearn(LinearSVC(), X)) if sp.issparse(X) else X
         present = sp.csc_array(sample.sparse_labels(type(self).__name__))
@@ -57,19 +60,19 @@ class Shortlist(HostMember):
         lists = rows.in_parts(member._lists, X, 4 * len(offsets))
         starts = np.arange(len(lists) + 1) * lists.shape[1]
         marks = np.ones(lists.size, bool), lists.ravel(), starts
-        in_vain = sp.csc_array(sp.csr_array(marks, present.shape)) > present
+        in_vain = sp.csc_array(sp.csr_array(marks, present.shape) > present)
         counts, rng = present.sum(0), np.random.default_rng(seed)
         varying = np.flatnonzero((counts > 0) & (counts < len(lists)))
-        length = np.sqrt(max(float((X * X).sum()) / len(lists), 1e-12))
+        norm = np.sqrt(max(float((X * X).sum()) / len(lists), 1e-12))
 
         def problem(label: int) -> tuple[Any, np.ndarray, np.ndarray]:
             yes, no = (m.indices[m.indptr[label] : m.indptr[label + 1]] for m in (present, in_vain))
             no = np.union1d(no, _others(rng, yes, len(lists)))
             # Of very many rows a sample will do, with the same share of either kind.
-            share = min(2 * _MOST_ROWS / (len(yes) + len(no)), 1)
+            share = min(_MOST_ROWS / (len(yes) + len(no)), 1)
             yes, no = (rng.permutation(a)[: int(np.ceil(share * len(a)))] for a in (yes, no))
             chosen = np.concatenate([yes, no])
-            return X[chosen] / length, np.arange(len(chosen)) < len(yes), weights[chosen]
+            return X[chosen] / norm, np.arange(len(chosen)) < len(yes), weights[chosen]
 
         settings = {"penalty": self.penalty, "C": self.C, "random_state": seed}
         entries = lists.shape[1] * (X.nnz if sp.issparse(X) else X.size)
@@ -78,11 +81,15 @@ class Shortlist(HostMember):
         intercepts = 2 * member.prior - 1
         for label, (coefficients, intercept) in zip(varying, machines, strict=True):
             most = _FEWEST_WEIGHTS + 2 * counts[label] if sp.issparse(X) else None
-            found[label], intercepts[label] = svm.pruned(coefficients / length, most), intercept
+            found[label], intercepts[label] = svm.pruned(coefficients / norm, most), intercept
         return member.replace(coefficients=sp.vstack(found, "csr"), intercepts=intercepts)
 
     def evidence(self, X: Any) -> np.ndarray:
-        """Two opinions, shape ``(n, L, 2)``: the machines' log odds, and the likeness alone."""
+        """Three opinions, shape ``(n, L, 3)``, on the scale of log odds.
+
+        The first is the machines' log odds. The second rises only where they come near a yes, so
+        that the stack can make it steeper there. The third is the likeness, over the row's largest.
+        """
         likeness, base = self._likeness(X), logit(self.prior).astype(np.float32)
         lists = _largest(likeness, self.length)
         dense = (row.toarray().ravel() if sp.issparse(row) else row for row in X)
@@ -90,11 +97,12 @@ class Shortlist(HostMember):
         estimates = (1 + np.array(margins) + self.intercepts[lists]) / 2
         floor = floor_of(self.prior[lists].ravel()) + svm.MARGIN_NOISE
         judged = as_evidence(floor, estimates.reshape(1, -1), np).reshape(lists.shape)
-        evidence = np.empty((*likeness.shape, 2), np.float32)
-        evidence[..., 0] = base + _OFF_THE_LIST
+        evidence = np.empty((*likeness.shape, 3), np.float32)
+        evidence[..., 0], evidence[..., 1] = base + _OFF_THE_LIST, base
         np.put_along_axis(evidence[..., 0], lists, judged, 1)
-        spread = np.maximum(likeness.std(1, keepdims=True), 1e-12)
-        evidence[..., 1] = base + 2 * np.arcsinh(likeness / (2 * spread))
+        np.put_along_axis(evidence[..., 1], lists, base[lists] + np.logaddexp(0, judged + 2), 1)
+        largest = np.maximum(np.abs(likeness).max(1, keepdims=True), 1e-12)
+        evidence[..., 2] = base + likeness * (4 / largest)
         return evidence
 
     def _likeness(self, X: Any) -> np.ndarray:
@@ -135,7 +143,7 @@ def _centroids(X: Any, present: sp.csc_array, weights: np.ndarray) -> tuple[Any,
             blocks.append(means - mean)
     centroids = sp.vstack(blocks, "csr") if sp.issparse(X) else np.vstack(blocks)
     norms = np.sqrt((centroids * centroids).sum(1))
-    factors = np.sqrt(totals / (totals + _HALF_SIGNAL)) / np.maximum(norms, 1e-12)
+    factors = np.sqrt(totals / (totals + _SHRINKAGE)) / np.maximum(norms, 1e-12)
     centroids = (centroids.T * factors).astype(np.float32)
     centroids = sp.csr_array(centroids) if sp.issparse(X) else centroids
     return centroids, (mean @ centroids).astype(np.float32)

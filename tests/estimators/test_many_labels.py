@@ -27,6 +27,7 @@ def fit(X, y, sample_weight=None, **settings):
 
 def test_a_sparse_matrix_from_the_fit_to_the_file(tmp_path):
     (X, Y), (X_new, Y_new) = tagged(2100, 40, 16_384, 0), tagged(20, 40, 16_384, 1)
+    Y, Y_new = Y[:, ::-1], Y_new[:, ::-1]
     model = fit(X, Y)
     assert list(model.members_.index) == ["shortlist", "low_rank"]
     predicted = model.predict(X_new, as_sparse=True)
@@ -88,6 +89,11 @@ class TestWithALowerLimit:
         weighted = fit(X, Y, np.arange(450) < 400, members=["shortlist"])
         alone = fit(self.X, self.Y, members=["shortlist"])
         np.testing.assert_array_equal(*(m.predict_proba(self.X_new) for m in (weighted, alone)))
+
+    def test_of_few_groups_one_is_held_out(self):
+        model = mlemb.MinCostClassifier(members=["shortlist"], random_state=0)
+        judged = model.fit(self.X, self.Y, groups=np.arange(400) % 4).out_of_fold_.index
+        assert (len(judged), len(set(judged % 4))) == (100, 1)
 
     def test_rules_hold_and_the_rows_that_break_them_are_counted(self):
         given = self.Y.toarray()

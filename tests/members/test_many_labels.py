@@ -25,9 +25,31 @@ def test_a_shortlist_of_all_labels_is_one_svm_a_label(container):
     np.testing.assert_allclose(member.coefficients.toarray().T, expected, atol=0.02)
 
 
+def test_a_machine_learns_from_the_rows_that_shortlist_its_label():
+    # Only the second column tells label 0 from 1, and all other rows are far from both.
+    near = np.arange(300) >= 240
+    rows = np.column_stack([np.where(near, 4, 0), X[:, 1], ~near[:, None] * X[:, 2:]])
+    labels = np.column_stack([near & (X[:, 1] > 0), near & (X[:, 1] <= 0), rows[:, 2:] > 0])
+    member = Shortlist(length=2, C=10.0).fit(0, sample(rows, labels.astype(float)))
+    verdicts = member.evidence(rows[near])[:, 0, 0] > 0
+    assert np.mean(verdicts == labels[near, 0]) > 0.9
+
+
+def test_there_may_be_more_labels_than_rows():
+    labels = np.eye(300, 900, 600)
+    verdicts = Shortlist().fit(0, sample(sp.eye_array(300).tocsr(), labels)).evidence(np.eye(300))
+    np.testing.assert_array_equal(verdicts[..., 0].argmax(1), labels.argmax(1))
+
+
+@pytest.mark.parametrize("member", [Shortlist(length=0), Shortlist(C=-1), LowRank(rank=0)])
+def test_a_bad_setting_is_named(member):
+    with pytest.raises(ValueError, match=r"'s (length|C|rank) must be"):
+        member.fit(0, sample())
+
+
 def test_only_shortlisted_labels_are_judged():
     member = Shortlist(length=2).fit(0, sample())
-    verdicts, likeness = np.moveaxis(member.evidence(X), 2, 0)
+    verdicts, _, likeness = np.moveaxis(member.evidence(X), 2, 0)
     off_the_list = np.log(member.prior / (1 - member.prior)) - 2
     is_judged = np.abs(verdicts - off_the_list) > 1e-5
     assert (is_judged.sum(1) == 2).all()

@@ -35,7 +35,7 @@ def mean_cost(
     def of_rows(y: Array, guess: Array, known: Array, weights: Array) -> tuple[Array, ...]:
         return costs.get(cost).for_labels(y.shape[1], names)(y, guess, where=known), weights
 
-    each, weights = _joined(of_rows, jnp.hstack, y_true, y_pred, where, sample_weight)
+    each, weights = _in_blocks(of_rows, jnp.hstack, y_true, y_pred, where, sample_weight)
     return jnp.average(each, weights=weights)
 
 
@@ -48,7 +48,7 @@ def micro_f1(
     zero_division: float = 1.0,
 ) -> Array:
     """F1 of all labels of all rows, pooled."""
-    parts, wholes, _ = _joined(_f1_of_labels, sum, y_true, y_pred, where, sample_weight)
+    parts, wholes, _ = _in_blocks(_f1_of_labels, sum, y_true, y_pred, where, sample_weight)
     return mean_ratio(parts.sum(), wholes.sum(), 1.0, zero_division)
 
 
@@ -61,7 +61,7 @@ def macro_f1(
     zero_division: float = 1.0,
 ) -> Array:
     """The mean over labels of each label's F1. A label that is never known is left out."""
-    parts, wholes, counted = _joined(_f1_of_labels, sum, y_true, y_pred, where, sample_weight)
+    parts, wholes, counted = _in_blocks(_f1_of_labels, sum, y_true, y_pred, where, sample_weight)
     return mean_ratio(parts, wholes, counted > 0, zero_division)
 
 
@@ -74,11 +74,13 @@ def example_f1(
     zero_division: float = 1.0,
 ) -> Array:
     """The mean over rows of each row's F1."""
-    parts, wholes, weights = _joined(_f1_of_rows, jnp.hstack, y_true, y_pred, where, sample_weight)
+    parts, wholes, weights = _in_blocks(
+        _f1_of_rows, jnp.hstack, y_true, y_pred, where, sample_weight
+    )
     return mean_ratio(parts, wholes, weights, zero_division)
 
 
-def _joined(
+def _in_blocks(
     function: Callable[..., Any], join: Any, y_true: Any, y_pred: Any, where: Any, weights: Any
 ) -> Any:
     """A function of checked labels. A SciPy sparse truth is made dense only a block at a time."""

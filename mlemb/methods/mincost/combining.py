@@ -19,8 +19,8 @@ from mlemb.methods.mincost import joint, stacking
 from mlemb.training import TrainingData
 from mlemb.training.data import as_labels, pad_rows
 
-# The seen sets hold about this many labels, but number between these two.
-_SEEN_LABELS, _SEEN = 2**20, (32, 1024)
+# The matrix of seen sets has at most this many cells, unless that leaves it too few sets.
+_SEEN_CELLS, _FEWEST_SEEN, _MOST_SEEN = 2**20, 32, 1024
 _STACKED_LABELS = 2**21
 # A member of less weight is tried without. It goes if the summed loss rises by less than 1, and
 # this share of itself.
@@ -227,7 +227,8 @@ def _count_sets(data: TrainingData, groups: np.ndarray) -> tuple[joint.SeenSets,
     counted = data.weights * (share == 1)
     counts = np.bincount(which, counted).astype(np.float32)
     alike = np.unique(groups.astype(np.int64) * len(first) + which, return_inverse=True)[1]
-    most = int(np.clip(2 ** (_SEEN_LABELS // data.n_labels).bit_length() // 2, *_SEEN))
+    power_of_two = 2 ** np.floor(np.log2(_SEEN_CELLS / data.n_labels))
+    most = int(np.clip(power_of_two, _FEWEST_SEEN, _MOST_SEEN))
     kept = np.argsort(-counts, kind="stable")[:most]
     # Both sizes are rounded up, so that folds share a program.
     room = min(2**data.n_labels, most, max(256, 2 ** (len(kept) - 1).bit_length()))
