@@ -50,7 +50,8 @@ def read_matrices(content: bytes, is_wanted: Callable[[str], bool]) -> dict[str,
                     raise DataError(f"{show(name)} ({kind}) is not a matrix of real numbers")
                 check_columns(max(shape), "rows or columns")
                 _check_types(body, order, is_sparse=flags & 0xFF == _SPARSE_CLASS)
-                matrices[name] = _checked(loadmat(io.BytesIO(alone))[name])
+                # By default SciPy 1.15 and 1.16 convert a sparse matrix before it can be checked.
+                matrices[name] = _checked(loadmat(io.BytesIO(alone), spmatrix=False)[name])
     return matrices
 
 
