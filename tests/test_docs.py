@@ -16,6 +16,8 @@ from mlemb.experiments import read_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The examples fit whole models, most of them on the digits.
+pytestmark = pytest.mark.real_data
 
 
 def blocks(page, language):
