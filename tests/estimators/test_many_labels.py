@@ -25,17 +25,13 @@ def fit(X, y, sample_weight=None, **settings):
     return mlemb.MinCostClassifier(random_state=0, **settings).fit(X, y, sample_weight)
 
 
-def test_a_sparse_matrix_from_the_fit_to_the_file(tmp_path):
-    (X, Y), (X_new, Y_new) = tagged(2100, 40, 16_384, 0), tagged(20, 40, 16_384, 1)
-    Y, Y_new = Y[:, ::-1], Y_new[:, ::-1]
-    model = fit(X, Y)
-    assert list(model.members_.index) == ["shortlist", "low_rank"]
-    predicted = model.predict(X_new, as_sparse=True)
-    assert f1_score(Y_new, predicted, average="samples") > 0.95
-    np.testing.assert_array_equal(predicted.toarray(), model.predict(X_new))
-    mlemb.save(model, tmp_path / "model")
-    again = mlemb.load(tmp_path / "model")
-    np.testing.assert_array_equal(again.predict_proba(X_new), model.predict_proba(X_new))
+@pytest.mark.parametrize(
+    ("shape", "is_sparse"),
+    [((2049, 16_384), True), ((2048, 16_384), False), ((40_000, 1024), False)],
+)
+def test_from_which_size_the_labels_stay_sparse(shape, is_sparse):
+    labels = validation.check_labels(sp.eye_array(*shape, dtype=bool), sparse=True)
+    assert sp.issparse(labels) == is_sparse
 
 
 def test_other_methods_refuse_labels_that_would_not_fit():
@@ -58,6 +54,16 @@ class TestWithALowerLimit:
     def _limit(self, monkeypatch):
         monkeypatch.setattr(validation, "_MANY_LABELS", 16)
         monkeypatch.setattr(validation, "_MANY_CELLS", 0)
+
+    def test_a_sparse_matrix_from_the_fit_to_the_file(self, tmp_path):
+        model = fit(self.X, self.Y)
+        assert list(model.members_.index) == ["shortlist", "low_rank"]
+        predicted = model.predict(self.X_new, as_sparse=True)
+        assert f1_score(self.Y_new, predicted, average="samples") > 0.95
+        np.testing.assert_array_equal(predicted.toarray(), model.predict(self.X_new))
+        mlemb.save(model, tmp_path / "model")
+        both = model, mlemb.load(tmp_path / "model")
+        np.testing.assert_array_equal(*(each.predict_proba(self.X_new) for each in both))
 
     def test_the_form_of_the_labels_does_not_matter(self):
         table = pd.DataFrame.sparse.from_spmatrix(self.Y)
