@@ -135,7 +135,7 @@ def speed(measured: Measured) -> str:
         "peer compiles, s": rows["peer_compiling"].map(tables.number, digits=1).replace("0.0", ""),
         "% of matmul rate": (100 * rows["matmul_share"]).map(tables.number, digits=0),
     }
-    rate = f"A large float32 matmul ran at {rows['matmul_gflops'].iloc[0]:.0f} GFLOP/s."
+    rate = f"A large float32 matmul ran at about {rows['matmul_gflops'].median():.0f} GFLOP/s."
     return f"{_render(pd.DataFrame(columns))}\n\n{rate}"
 
 

@@ -51,7 +51,7 @@ def embedding() -> Iterator[Row]:
     # Both networks start alike, and neither needs the features.
     data = TrainingData.create(np.zeros((len(train), 0)), enron.Y[train])
     params, config = facle.init(KEY, job.config, data)
-    sets = enron.Y[held_out] == 1
+    sets, n_triples = enron.Y[held_out] == 1, len(np.unique(enron.Y[train], axis=0)) ** 2 // 4
 
     def stress(params: Any) -> float:
         z = np.asarray(facle.embed_labels(facle.Model(config, params, None), sets))
@@ -61,7 +61,7 @@ def embedding() -> Iterator[Row]:
 
     def theirs(trainer: Trainer) -> Any:
         torch.manual_seed(0)
-        trainer.train(tensors([data.features, data.labels]), 20, int(config.n_triples) // 10)
+        trainer.train(tensors([data.features, data.labels]), 20, n_triples // 10)
         return jax.tree.map(lambda weights: weights.detach().numpy(), trainer.params)
 
     def ours(n_steps: int) -> Any:
@@ -86,7 +86,7 @@ def embedding() -> Iterator[Row]:
 
 def _steps(work: str, estimator: Any, dataset: str) -> Iterator[Row]:
     """Time the loop as the estimator runs it, drawing of batches and checks included."""
-    loaded, method = mlemb.data.load(dataset), estimator._method
+    loaded, method = mlemb.data.load(dataset), tsle if isinstance(estimator, mlemb.TSLE) else facle
     job = estimator._begin(loaded.X, loaded.Y).jobs["model"]
     data = jax.device_put(job.data)
     params, config = method.init(KEY, job.config, data)
@@ -129,5 +129,5 @@ def _check_same_training(
 
 
 def _columns(data: TrainingData) -> list[torch.Tensor]:
-    neighbors = [] if data.extras is None else [data.extras["labels"]]
+    neighbors = [data.extras["labels"]] if isinstance(data.extras, dict) else []
     return tensors([to_dense(data.features), data.labels, *neighbors])
