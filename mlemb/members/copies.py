@@ -119,9 +119,7 @@ def _agree(targets: Any, groups: np.ndarray) -> bool:
     """Equal rows whose labels differ are separate observations, as in a table of categories."""
     order = np.argsort(groups, kind="stable")
     pairs = np.flatnonzero(np.diff(groups[order]) == 0)[:4096]
-    gaps, some = (
-        targets[order[pairs]] - targets[order[pairs + 1]],
-        targets[:: -(-len(order) // 4096)],
-    )
+    gaps = targets[order[pairs]] - targets[order[pairs + 1]]
+    some = targets[:: -(-len(order) // 4096)]
     variance = (some * some).sum(1).mean() - np.sum(some.mean(0) ** 2)
     return bool((gaps * gaps).sum(1).mean() <= _DISAGREEMENT * 2 * max(variance, 0))

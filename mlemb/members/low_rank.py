@@ -19,7 +19,7 @@ _MOST_COLUMNS, _MOST_ROWS = 2048, 32_768
 
 
 class LowRank(HostMember):
-    """Kernel ridge regression onto the labels' principal components, which PLST regresses linearly.
+    """Kernel ridge regression onto the labels' leading singular vectors, much like PLST's.
 
     Its work grows with the rank and not with the labels. It serves the frequent ones.
 

@@ -137,9 +137,10 @@ def _telling_cells(
     Of thousands of labels a row, those are the true and the likely ones. A sample of the others,
     which are all much alike, stands in for the rest.
     """
-    chances = np.ones_like(logits)
-    if labels.shape[1] > _MANY_LABELS:
-        chances = np.clip(expit(logits) / _LIKELY + labels, _LEAST_CHANCE, 1)
+    if labels.shape[1] <= _MANY_LABELS:
+        cells = np.nonzero(np.ones(labels.shape, bool))
+        return cells, weights[cells]
+    chances = np.clip(expit(logits) / _LIKELY + labels, _LEAST_CHANCE, 1)
     cells = np.nonzero(np.random.default_rng(0).random(logits.shape, np.float32) < chances)
     return cells, weights[cells] / chances[cells]
 
