@@ -11,8 +11,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlemb.estimators.fit import Job
 from mlemb.experiments.identity import digest
-from mlemb.functional._compiling import quick_options
+from mlemb.functional._compiling import loop_options, quick_options
 from mlemb.functional.sparse import SparseRows
+from mlemb.methods.mincost.members import cross_fit
 
 _BY_RUN = PartitionSpec("runs")
 # A batch stores nothing until all of it is done, and waits for its slowest run.
@@ -112,7 +113,8 @@ def _compile(
     sharded = jax.shard_map(
         fit_batch, mesh=mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
     )
-    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile(quick_options())
+    options = quick_options() if fit is cross_fit else loop_options()
+    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile(options)
 
 
 def _largest_shape(leaves: Sequence[np.ndarray]) -> tuple[int, ...]:

@@ -8,6 +8,8 @@ import jax
 
 from mlemb.functional._arrays import is_traced
 
+_LEVEL = "xla_backend_optimization_level"
+
 
 def quick_jit(
     function: Callable[..., Any], *, is_brief: bool = False, **settings: Any
@@ -38,15 +40,20 @@ def quick_options(is_brief: bool = False, *, is_fit: bool = True) -> dict[str, A
     """
     if jax.default_backend() != "cpu":
         return {}
-    # The older code generator takes a third of the time, and its programs run as fast.
+    # The older code generator compiles sooner, by more than a single fit loses to slower code.
     options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
     if is_fit:
         # Fused with the matmul that reads it, a matrix of distances is computed over and over.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     # Higher levels add half to the compiling and nothing to the speed.
     is_plain = is_brief or jax.config.values.get("jax_disable_most_optimizations")
-    options["xla_backend_optimization_level"] = 0 if is_plain else 1
+    options[_LEVEL] = 0 if is_plain else 1
     return {name: value for name, value in options.items() if _is_known(name, value)}
+
+
+def loop_options() -> dict[str, Any]:
+    """Those of ``quick_options`` that do not slow a long training loop."""
+    return {name: value for name, value in quick_options().items() if name == _LEVEL}
 
 
 @cache
