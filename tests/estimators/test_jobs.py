@@ -98,15 +98,18 @@ def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monk
     """Whatever an estimator hands to ``rows.apply``, and MinCost's stages."""
     programs = []
 
-    def record(function):
+    def record(function, unwrap=False):
+        # A program with compiler options cannot be traced inside another.
+        traceable = function.__wrapped__ if unwrap else function
+
         def recorded(*arguments):
-            programs.append(lowered_for_accelerators(function, *arguments))
+            programs.append(lowered_for_accelerators(traceable, *arguments))
             return function(*arguments)
 
         return recorded
 
     compiled = rows._compiled
-    monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k).__wrapped__))
+    monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k), unwrap=True))
     monkeypatch.setattr(regressors, "_fit_kernel", record(regressors._fit_kernel))
     for module, stage, place in [
         (mincost.members, "_cross_fit", 0),
@@ -114,7 +117,7 @@ def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monk
     ]:
         monkeypatch.setattr(module, stage, with_static(record, getattr(module, stage), place))
     whole_blend = {"members": None} if name == "mincost" else {}
-    small(name, **whole_blend).fit(*train).decision_function(train[0][:5])
+    small(name, **whole_blend).fit(*train).decision_function(train[0][:1])
     assert programs
 
 

@@ -56,7 +56,8 @@ def test_a_new_lambda_compiles_nothing_and_is_not_kept(call, form, compilations)
         assert float(call(function)) == pytest.approx(7 * once)
     kept = weakref.ref(function)
     del function
-    gc.collect()
+    if kept() is not None:  # A collection takes seconds, late in a run.
+        gc.collect()
     assert (compiled, kept()) == ([], None)
 
 
