@@ -38,12 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     """Read the data and describe them."""
-    from mlemb.data.dataset import check_labels
+    from mlemb.data.dataset import present_and_unknown
     from mlemb.features import table_report as columns
 
     data = _load(arguments)
     report = columns.report(data, dict(arguments.kinds))
-    counts = zip(data.label_names, *(m.getnnz(0) for m in check_labels(data.Y)), strict=True)
+    counts = zip(data.label_names, *(m.getnnz(0) for m in present_and_unknown(data.Y)), strict=True)
     found = dataclasses.asdict(mlemb.data.describe(data)) | {
         "labels": [{"label": name, "support": int(n), "unknown": int(u)} for name, n, u in counts],
         "columns": report,

@@ -78,8 +78,10 @@ def options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def load(arguments: argparse.Namespace, **more: Any) -> "data.Dataset":
-    """Read the data as the options say."""
-    return data.load(arguments.data, **options(arguments) | more)
+    """Read the data as the options say. The commands count rows from 1."""
+    from mlemb.data.dataset import counted_from
+
+    return counted_from(1, data.load(arguments.data, **options(arguments) | more))
 
 
 def open_model(arguments: argparse.Namespace) -> "DatasetModel":

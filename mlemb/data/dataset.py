@@ -115,7 +115,7 @@ def binary(Y: np.ndarray) -> np.ndarray:
     return np.maximum(Y, 0)
 
 
-def check_labels(Y: Any) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+def present_and_unknown(Y: Any) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
     """Boolean matrices of the present and of the unknown entries of a user's label matrix."""
     if not sparse.issparse(Y):
         Y = np.asarray(Y)
@@ -148,6 +148,13 @@ def stacked(train: Dataset, test: Dataset) -> Dataset:
         raise DataError("the test rows do not have the features and labels of the training rows")
     X, Y = _rows_of_both(train.X, test.X), _rows_of_both(train.Y, test.Y)
     return replace(train, X=X, Y=Y, n_train=train.Y.shape[0])
+
+
+def counted_from(first: int, data: Dataset) -> Dataset:
+    """Number a table's rows in its index, by which warnings name them."""
+    if not hasattr(data.X, "columns"):
+        return data
+    return replace(data, X=data.X.set_axis(range(first, first + len(data.X))))
 
 
 def _rows_of_both(first: Any, second: Any) -> Any:

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state
 
-from mlemb.data.dataset import check_labels
+from mlemb.data.dataset import present_and_unknown
 
 
 class IterativeStratifiedKFold(BaseCrossValidator):
@@ -57,7 +57,7 @@ class IterativeStratifiedKFold(BaseCrossValidator):
         if y is None:
             raise ValueError("stratifying needs the labels: call split(X, y)")
         check_consistent_length(X, y, groups)
-        present, _ = check_labels(y)
+        present, _ = present_and_unknown(y)
         rows = np.arange(present.shape[0])
         group_of = rows if groups is None else _number_groups(groups)
         sizes = np.bincount(group_of)

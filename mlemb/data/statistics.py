@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mlemb.data.dataset import Dataset, check_labels
+from mlemb.data.dataset import Dataset, present_and_unknown
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def describe(dataset: Dataset) -> Description:
         >>> describe(Dataset(np.zeros((2, 1)), Y, ["x"], ["a", "b"])).cardinality
         1.5
     """
-    present, unknown = check_labels(dataset.Y)
+    present, unknown = present_and_unknown(dataset.Y)
     rows, labels = present.shape
     counts = np.bincount(present.indices)
     ratios = counts.max(initial=0) / counts[counts > 0]

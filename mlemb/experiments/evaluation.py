@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
-from mlemb.data.dataset import check_labels
+from mlemb.data.dataset import present_and_unknown
 from mlemb.data.errors import warn
 from mlemb.functional import costs, metrics
 
@@ -36,7 +36,7 @@ def measure(
         losses = [metrics.mean_cost(y, guess, cost=each, **rows) for each in ordered]
         return losses, [getattr(metrics, each)(y, guess, **rows) for each in _METRICS]
 
-    (present, unknown), n = map(sp.csr_array, check_labels(truth)), truth.shape[0]
+    (present, unknown), n = map(sp.csr_array, present_and_unknown(truth)), truth.shape[0]
     if n * len(labels) > _DENSE_CELLS:
         losses, scores = overall(sp.csr_array(truth), predicted)
     else:

@@ -41,8 +41,6 @@ def explain_row(
         np.delete(np.arange(n), position) if training is None else np.arange(training.Y.shape[0])
     )
     row, compared = some_rows(data, position), some_rows(training or data, others)
-    if hasattr(row.X, "columns"):  # Warnings name a row by its index.
-        row.X.index = [number]
     outputs = model.predict(row, scores=True)
     words = np.select([outputs["labels"], outputs.get("review", False)], ["yes", "review"], "no")
     decisions = dict(zip(model.labels, words[0].tolist(), strict=True))

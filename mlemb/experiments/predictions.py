@@ -7,6 +7,7 @@ from typing import Any
 
 from mlemb.data import Dataset
 from mlemb.data.conversions import to_tags
+from mlemb.data.dataset import counted_from
 from mlemb.data.errors import DataError, Option
 from mlemb.data.loading import load_blocks
 from mlemb.data.selection import locate, select
@@ -26,9 +27,7 @@ def read_blocks(
         raise DataError(Option("id"), " cannot copy a label column, which the predictions replace.")
     first = 1
     for read in load_blocks(source, **options, labels=[], like=model.like()):
-        data = read(model.like())
-        if hasattr(data.X, "columns"):  # Warnings name a row by its index.
-            data.X.index = range(first, first + data.Y.shape[0])
+        data = counted_from(first, read(model.like()))
         first += data.Y.shape[0]
         copied = _copied(read, model, ids) if ids else {}
         for block in model.blocks(data):

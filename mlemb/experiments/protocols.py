@@ -31,9 +31,7 @@ def load_data(data: Data) -> Dataset:
         options: dict[str, Any] = {**data.options, "part": None, "like": rows}
         test = test if isinstance(test, Dataset) else load(test, **options)
         if rows.label_names != test.label_names:
-            raise DataError(
-                "the test rows do not have the features and labels of the training rows"
-            )
+            raise DataError("the test rows do not have the labels of the training rows")
         rows = stacked(rows, test)
     if data.top_labels is not None:
         counts = (rows.Y[: rows.n_train] == 1).sum(0)

@@ -139,6 +139,19 @@ def test_a_pipe_is_read_and_gets_utf_8(run, pets):
     assert b"blank in every column that is used, the first of them row 2" in done.stderr
 
 
+@pytest.mark.filterwarnings("default:.*are blank")
+def test_every_command_gives_a_blank_row_the_same_number(run, pets):
+    pets.loc[2, ["weight", "animal"]] = None
+    pets[["weight", "animal", "tags"]].to_csv("pets.csv", index=False)
+    for command in (
+        "fit pets.csv --labels tags --method plst -o m.mlemb",
+        "predict m.mlemb pets.csv",
+        "evaluate m.mlemb pets.csv",
+        "reasons m.mlemb pets.csv --row 3",
+    ):
+        assert "the first of them row 3." in run(command).err, command
+
+
 @pytest.mark.parametrize("name", ["big.csv", "big.jsonl"])
 def test_blocks_give_what_the_whole_file_gives(run, fitted, pets, name):
     big = pd.concat([pets] * 600).assign(id=range(36_000), note='two "quoted"\nlines, ' * 2)
