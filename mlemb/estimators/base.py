@@ -1,7 +1,6 @@
 """What every estimator shares: the stages of a fit, and prediction."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,8 +15,7 @@ from tqdm import tqdm
 
 from mlemb._settings import Rule, check_settings
 from mlemb.data import conversions
-from mlemb.data.errors import show_some
-from mlemb.estimators import validation
+from mlemb.estimators import label_checks, validation
 from mlemb.estimators.decoders import Threshold
 from mlemb.estimators.fit import Decoder, Fit, Goal, Job
 from mlemb.estimators.inputs import AsGiven
@@ -28,7 +26,6 @@ from mlemb.members.regressors import PureModel
 from mlemb.methods._shared import unknown_labels_error
 from mlemb.rules import Graph, Rules
 from mlemb.training import Report, TrainingData
-from mlemb.training.data import as_labels
 from mlemb.training.loop import Progress
 
 _PROGRESS_AFTER_SECONDS = 5
@@ -169,11 +166,12 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         X = self._check_features(X, features)
         if features is None:
             y = conversions.from_tags(y)
-            labels = validation.check_labels(y, sparse=self._takes_sparse_labels)
+            labels = label_checks.check_labels(y, sparse=self._takes_sparse_labels)
             self._describe_labels(y, labels)
-            self._check_rules(labels)
+            if (graph := self._graph) is not None:
+                label_checks.warn_of_broken_rules(labels, graph)
         else:
-            labels = validation.check_labels(self._same_labels(y), n_labels=self.n_labels_)
+            labels = label_checks.check_labels(self._same_labels(y), n_labels=self.n_labels_)
         if X.shape[0] != (n := labels.shape[0]):
             raise ValueError(f"X has {X.shape[0]} rows, but y has {n}.")
         weights = validation.check_weights(sample_weight, n)
@@ -248,18 +246,6 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         if hasattr(y, "columns"):
             self.label_names_ = np.array([str(name) for name in y.columns], object)
 
-    def _check_rules(self, labels: np.ndarray) -> None:
-        if (graph := self._graph) is None:
-            return
-        allowed = rows.in_parts(lambda part: graph.allows(as_labels(part)), labels, self.n_labels_)
-        if len(broken := np.flatnonzero(~allowed)):
-            warnings.warn(
-                f"{len(broken):,} of {len(allowed):,} training rows break a rule, first row "
-                f"{broken[0]} (counted from 0). They are learned as they are. rules.allows(y) "
-                "finds them, and rules.complete(y) adds missing parents.",
-                stacklevel=5,
-            )
-
     @property
     def _graph(self) -> Graph | None:
         """The rules as they stand now, by column."""
@@ -273,31 +259,16 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         """Leave out the rows that can teach nothing."""
         if sample.has_sparse_labels:
             return sample if sample.weights.all() else sample.take(sample.weights > 0)
-        known = known_labels(sample.labels, sample.weights)
+        known = label_checks.known_labels(sample.labels, sample.weights)
         if not known.any(0).all():
             column = int(known.any(0).argmin())
             name = self.label_names_[column] if hasattr(self, "label_names_") else column
             raise ValueError(f"Label {name!r} is unknown (NaN) in every row. Drop that column.")
         if not self.takes_unknown and not known[sample.weights > 0].all():
             raise unknown_labels_error(type(self).__name__)
-        self._check_some_absent(sample, known)
+        label_checks.check_some_absent(sample.labels[sample.weights > 0], self._label_names)
         teaches = np.asarray(known.any(1))
         return sample if teaches.all() else sample.take(teaches)
-
-    def _check_some_absent(self, sample: Sample, known: np.ndarray) -> None:
-        """A label that is only ever 1 or unknown would be predicted for every row."""
-        never_absent = ~np.any(known & (sample.labels == 0), 0)
-        suspects = never_absent & ~known[sample.weights > 0].all(0)
-        advice = "If a blank means that the label is absent, write 0 for it."
-        if suspects.any() and never_absent.all():
-            raise ValueError(f"Every label is 1 or unknown (NaN), and none is ever 0. {advice}")
-        if suspects.any():
-            names = np.array(self._label_names)[suspects].tolist()
-            warnings.warn(
-                f"These labels are only 1 or unknown (NaN), so they will be predicted for every "
-                f"row: {show_some(names)}. {advice}",
-                stacklevel=6,
-            )
 
     def _prepare(self, config: Any, training: Sample) -> TrainingData:
         has_step, data = hasattr(self.implementation, "prepare"), self._to_data(training)
@@ -338,13 +309,13 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _compared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
         check_is_fitted(self, "fit_")
-        y = validation.check_labels(self._same_labels(y), n_labels=self.n_labels_, sparse=True)
+        y = label_checks.check_labels(self._same_labels(y), n_labels=self.n_labels_, sparse=True)
         predicted = self.predict(X, as_sparse=True) if sp.issparse(y) else self.predict(X)
         if y.shape[0] != (n := predicted.shape[0]):
             raise ValueError(f"X has {n} rows, but y has {y.shape[0]}.")
         weights = validation.check_weights(sample_weight, n)
         if not sp.issparse(y):
-            known_labels(y, weights)
+            label_checks.known_labels(y, weights)
         return y, predicted, weights
 
     def _predict(self, X: Any, goal: Goal, as_names: bool, as_sparse: bool) -> Any:
@@ -367,12 +338,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         """Line tags up with the training labels, and refuse a table that has other columns."""
         y = conversions.from_tags(y, self._label_names)
         if hasattr(y, "columns") and hasattr(self, "label_names_"):
-            for given, seen in zip(map(str, y.columns), self.label_names_, strict=False):
-                if given != seen:
-                    raise ValueError(
-                        "The labels must have the same names as in fit, in the same order, but "
-                        f"{given!r} stands where {seen!r} did."
-                    )
+            label_checks.check_order(y.columns, self._label_names)
         return y
 
     @contextmanager
@@ -389,14 +355,6 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
                 bar.update(done - bar.n)
 
             yield show
-
-
-def known_labels(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Which labels are known in rows that have weight. There must be some."""
-    known = ~np.isnan(labels) & (weights > 0)[:, None]
-    if not known.any():
-        raise ValueError("No label is known: y is NaN in every row that has weight.")
-    return known
 
 
 def _is_report(node: Any) -> bool:

@@ -76,7 +76,7 @@ def assemble(
     sample, found, rows = _arranged(members, sample, seed)
     data, fitted, evidence = _labels_of(sample), {}, {}
     for name, member in members.items():
-        if sample.has_sparse_labels:
+        if sample.has_sparse_labels or _fits_once(member):
             fitted[name], evidence[name] = _fit_once(member, seed, sample, rows)
         elif member.on_host:
             fitted[name], everywhere = results.get(name) or member.cross_fit(
@@ -121,7 +121,7 @@ def _arranged(
         one_in = max(np.clip(n // _FEWEST_JUDGED, *_JUDGED_ONE_IN), n // most)
         n_groups = n if sample.groups is None else len(np.unique(sample.groups))
         judged, count = _one_fold(sample, seed, min(one_in, n_groups)), 2 * most
-    elif any(member.on_host and member.fits_once for member in members.values()):
+    elif any(map(_fits_once, members.values())):
         judged = _one_fold(sample, seed, FOLDS if n < _MANY_ROWS else 2 * FOLDS)
     elif isinstance(sample.X, Views) and len(rows) < n:
         # A fit on text is costly. With the sample in few folds, the others need no fit.
@@ -130,6 +130,10 @@ def _arranged(
         return sample, found, rows
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[:count]
     return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
+
+
+def _fits_once(member: Any) -> bool:
+    return bool(member.on_host and member.fits_once)
 
 
 def _fit_once(member: Any, seed: int, sample: Sample, rows: np.ndarray) -> tuple[Any, np.ndarray]:

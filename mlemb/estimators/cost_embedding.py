@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from mlemb.estimators import shares, validation
+from mlemb.estimators import label_checks, shares, validation
 from mlemb.estimators.decoders import Nearest, Search
 from mlemb.estimators.fit import Decoder, Job
 from mlemb.estimators.mixins import CostSensitive, Embedding
@@ -44,7 +44,7 @@ class CostEmbedding(CostSensitive, Embedding):
         model = self.model_
         if role not in ("truth", "prediction"):
             raise ValueError(f"role must be 'truth' or 'prediction', but it is {role!r}.")
-        sets = validation.check_label_sets(y, name="y", n_labels=self.n_labels_)
+        sets = label_checks.check_label_sets(y, name="y", n_labels=self.n_labels_)
         return self._embed(model, sets, role)
 
     def explain(
@@ -116,7 +116,7 @@ class CostEmbedding(CostSensitive, Embedding):
         elif self.decoder == "search":
             raise ValueError("candidates limit decoder='nearest', but 'search' may reach any set.")
         else:
-            sets = validation.check_label_sets(
+            sets = label_checks.check_label_sets(
                 self.candidates, name="candidates", n_labels=self.n_labels_
             )
         self.candidates_ = distinct_sets(sets)[0]

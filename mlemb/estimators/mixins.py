@@ -8,7 +8,7 @@ import optax
 import pandas as pd
 from scipy.special import expit
 
-from mlemb.estimators import explanation, validation
+from mlemb.estimators import explanation, label_checks, validation
 from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.fit import Goal
 from mlemb.functional import costs, metrics
@@ -56,7 +56,7 @@ class Embedding(MultiLabelClassifier):
     def embed_labels(self, y: Any) -> np.ndarray:
         """Where the model places each label set, shape ``(n, n_components)``."""
         model = self.model_
-        y = validation.check_label_sets(self._same_labels(y), name="y", n_labels=self.n_labels_)
+        y = label_checks.check_label_sets(self._same_labels(y), name="y", n_labels=self.n_labels_)
         return rows.apply(self.implementation.embed_labels, model, y)
 
     def _size(self) -> int | None:

@@ -17,9 +17,10 @@ from sklearn.utils.validation import validate_data
 from mlemb import training
 from mlemb.data.conversions import from_tags
 from mlemb.estimators import shares
-from mlemb.estimators.base import Plan, known_labels
+from mlemb.estimators.base import Plan
 from mlemb.estimators.fit import Job
 from mlemb.estimators.inputs import AsGiven
+from mlemb.estimators.label_checks import known_labels
 from mlemb.estimators.mixins import Trained
 from mlemb.estimators.stream import Stream
 from mlemb.features import Features

@@ -17,8 +17,9 @@ from mlemb.data.conversions import as_frame
 from mlemb.data.errors import show_some
 from mlemb.estimators.any_model import label_scores, last_step
 from mlemb.estimators.base import MultiLabelClassifier
+from mlemb.estimators.label_checks import check_labels
 from mlemb.estimators.triage import Triage
-from mlemb.estimators.validation import check_count, check_labels
+from mlemb.estimators.validation import check_count
 from mlemb.features.documents import as_strings
 from mlemb.features.ngrams import TOKEN
 from mlemb.features.table_encoder import TableEncoder

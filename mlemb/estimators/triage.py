@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from mlemb._settings import COUNT, MODEL, Rule, check_settings, either
 from mlemb.data.conversions import as_frame, from_tags
 from mlemb.data.errors import show_some
-from mlemb.estimators import validation
+from mlemb.estimators import label_checks
 from mlemb.estimators.any_model import has_scores, label_scores, last_step, row_count, seeded, take
 from mlemb.functional.decoding.allowed import survivors
 from mlemb.members import rows
@@ -126,7 +126,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         return pd.DataFrame(shares.values(), pd.Index(shares, name=vary), columns)
 
     def _fit(self, X: Any, y: Any) -> None:
-        labels = validation.check_labels(y)
+        labels = label_checks.check_labels(y)
         n, self.n_labels_ = labels.shape
         _check_names("y", getattr(y, "columns", None), self._frozen_names)
         names = getattr(y, "columns", None) if self._frozen_names is None else self._frozen_names

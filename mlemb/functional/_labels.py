@@ -41,7 +41,7 @@ def checked_labels(y_true: Any, where: Any) -> tuple[Array, Array]:
     return values, known
 
 
-def as_labels(y_pred: Any) -> Array:
+def predicted_labels(y_pred: Any) -> Array:
     """Predicted labels as floats, with 0 for -1. NaN stays NaN."""
     y_pred = jnp.asarray(dense(y_pred))
     if y_pred.dtype == bool:

@@ -31,7 +31,7 @@ from mlemb.functional._arrays import (
     without_overflow,
 )
 from mlemb.functional._by_label import ByLabel
-from mlemb.functional._labels import as_labels, checked_labels, dense
+from mlemb.functional._labels import checked_labels, dense, predicted_labels
 from mlemb.functional._tracing import as_pytree, trace
 
 __all__ = [
@@ -83,7 +83,7 @@ class Cost(abc.ABC):
     ) -> Array:
         """Cost of each prediction: ``[..., L] x [..., L] -> [...]``, over the known labels."""
         names = getattr(y_true, "columns", None)
-        (y_true, known), y_pred = checked_labels(y_true, where), as_labels(y_pred)
+        (y_true, known), y_pred = checked_labels(y_true, where), predicted_labels(y_pred)
         chex.assert_equal_shape_suffix([y_true, y_pred], 1)
         y_true, y_pred, known = jnp.broadcast_arrays(y_true, y_pred, known)
         return self.for_labels(y_true.shape[-1], names)._paired(y_true, y_pred * known, known)
@@ -395,7 +395,7 @@ def cost_matrix(
     """
     names, y_true = getattr(y_true, "columns", None), dense(y_true)
     is_whole = where is None and not jnp.issubdtype(y_true.dtype, jnp.floating)
-    (y_true, known), y_pred = checked_labels(y_true, where), as_labels(y_pred)
+    (y_true, known), y_pred = checked_labels(y_true, where), predicted_labels(y_pred)
     chex.assert_rank([y_true, y_pred], 2)
     chex.assert_equal_shape_suffix([y_true, y_pred], 1)
     resolved = get(cost).for_labels(y_true.shape[1], names)

@@ -47,6 +47,10 @@ class Boosting(HostMember):
     labels: Any = None
     base: Any = None
 
+    def fit(self, seed: int, sample: Sample) -> Self:
+        """The member of ``cross_fit``, whose folds choose its settings."""
+        return self.cross_fit(seed, sample)[0]
+
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
         """Boost all folds in step until that stops helping them, then all rows as far."""
         member = self.replace(base=logit(sample.prior).astype(np.float32))

@@ -21,8 +21,9 @@ class HostMember(struct.PyTreeNode):
     """A member written with NumPy or another library. Its fields are its settings and its state.
 
     A subclass writes ``fit`` and ``evidence``. Where the rows hold raw text, its ``view`` may be
-    ``"texts"``, to get one string a row in place of the ``"matrix"``. One that
-    ``takes_sparse_labels`` may be given a CSR matrix as labels, and is then fitted only once.
+    ``"texts"``, to get one string a row in place of the ``"matrix"``. One that ``fits_once`` is
+    fitted on most rows, and the blend is judged on the rest. One that ``takes_sparse_labels`` may
+    be given a CSR matrix as labels, and then also fits once.
     """
 
     on_host: ClassVar[bool] = True

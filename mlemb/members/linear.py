@@ -27,6 +27,10 @@ class Linear(HostMember):
 
     coefficients: Any = None
 
+    def fit(self, seed: int, sample: Sample) -> Self:
+        """The member of ``cross_fit``, whose folds choose its settings."""
+        return self.cross_fit(seed, sample)[0]
+
     # NumPy and SciPy each bring a BLAS, and their waiting threads slow each other tenfold.
     @threadpool_limits.wrap(limits=1, user_api="blas")
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:

@@ -10,7 +10,7 @@ from mlemb._settings import COUNT, check_fields
 from mlemb.functional._compiling import quick_jit
 from mlemb.members import rows
 from mlemb.members.host import HostMember
-from mlemb.members.rows import Sample
+from mlemb.members.rows import Sample, present_labels
 from mlemb.methods import kernel_ridge
 from mlemb.methods.mincost.members import as_evidence, floor_of
 from mlemb.training.data import bucket, pad_rows
@@ -43,7 +43,7 @@ class LowRank(HostMember):
         from sklearn.utils.extmath import randomized_svd  # Prediction does not need it.
 
         check_fields(self, rank=COUNT)
-        prior, present = sample.prior, sample.sparse_labels(type(self).__name__).astype(np.float32)
+        prior, present = sample.prior, present_labels(sample, self).astype(np.float32)
         rank = min(self.rank, len(prior))
         directions = randomized_svd(present.T @ present, rank, n_iter=2, random_state=seed)[2]
         some = np.random.default_rng(seed).permutation(len(sample.weights))[:_MOST_ROWS]

@@ -85,12 +85,6 @@ class Sample(struct.PyTreeNode):
         """The weights, scaled so that their sum is the effective number of rows, (Σw)²/Σw²."""
         return (self.weights * self.weights.sum() / (self.weights @ self.weights)).astype("f")
 
-    def sparse_labels(self, method: str) -> sp.csr_array:
-        """The labels as a CSR matrix of bools, for a ``method`` that takes no unknown ones."""
-        if not self.has_sparse_labels and np.isnan(self.labels).any():
-            raise ValueError(f"{method} cannot train on unknown labels (NaN). Use another member.")
-        return sp.csr_array(self.labels == 1)
-
     def folds(self, seed: int, count: int) -> np.ndarray:
         """A fold from 0 to ``count - 1`` for each row, with every group in one fold."""
         ids = np.arange(len(self.weights)) if self.groups is None else self.groups
@@ -110,6 +104,14 @@ class Sample(struct.PyTreeNode):
         raw = isinstance(self.X, Inputs)
         X = self.X.arrays if raw else as_rows(self.X)
         return TrainingData.create(X, self.labels, self.weights, raw=raw)
+
+
+def present_labels(sample: Sample, member: Any) -> sp.csr_array:
+    """The labels as a CSR matrix of bools, for a member that takes no unknown ones."""
+    if not sample.has_sparse_labels and np.isnan(sample.labels).any():
+        name = type(member).__name__
+        raise ValueError(f"{name} cannot train on unknown labels (NaN). Use another member.")
+    return sp.csr_array(sample.labels == 1)
 
 
 def evidence(member: Any, X: Any) -> np.ndarray:

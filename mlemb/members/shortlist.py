@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 from mlemb._settings import COUNT, POSITIVE, check_fields
 from mlemb.members import rows, svm
 from mlemb.members.host import HostMember
-from mlemb.members.rows import Sample
+from mlemb.members.rows import Sample, present_labels
 from mlemb.methods.mincost.members import as_evidence, floor_of
 
 # The mean of few rows is noisy, so a centroid of n rows is shrunk to the length sqrt(n / (n + 4)).
@@ -54,7 +54,7 @@ class Shortlist(HostMember):
         check_fields(self, length=COUNT, C=POSITIVE)
         X, weights = sample.X.astype(np.float32), sample.effective_weights
         X = sp.csr_array(rows.for_sklearn(LinearSVC(), X)) if sp.issparse(X) else X
-        present = sp.csc_array(sample.sparse_labels(type(self).__name__))
+        present = sp.csc_array(present_labels(sample, self))
         centroids, offsets = _centroids(X, present, weights)
         member = self.replace(centroids=centroids, offsets=offsets, prior=sample.prior)
         lists = rows.in_parts(member._lists, X, 4 * len(offsets))

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import logit
 
 from mlemb.members.host import HostMember
 from mlemb.members.rows import Sample
@@ -25,17 +24,13 @@ class Tuned(HostMember):
     label_vectors: Any = None
     verbose: Any = False
 
-    def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
-        """Train without the judged rows and their groups, and give evidence for the former."""
-        tokens, judged = self.model.tokenize(sample.X), sample.judged
-        unseen = judged if sample.groups is None else np.isin(sample.groups, sample.groups[judged])
-        rows = tokens[~unseen], sample.labels[~unseen], sample.weights[~unseen]
+    def fit(self, seed: int, sample: Sample) -> Self:
+        """Train the model and a head on these texts."""
+        rows = self.model.tokenize(sample.X), sample.labels, sample.weights
         model = fine_tune(
             self.model, *rows, seed=seed, verbose=self.verbose, label_vectors=self.label_vectors
         )
-        evidence = np.tile(logit(sample.prior), (len(tokens), 1))
-        evidence[judged] = model.logits(tokens[judged], verbose=self.verbose)
-        return self.replace(model=model, label_vectors=None), evidence
+        return self.replace(model=model, label_vectors=None)
 
     def evidence(self, X: Any) -> np.ndarray:
         """Log odds, shape ``(n, L)``."""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mlemb.estimators.validation import check_count, check_labels, check_names
+from mlemb.estimators.label_checks import check_labels
+from mlemb.estimators.validation import check_count, check_names
 from mlemb.plots._axes import Axes, axes, short
 
 

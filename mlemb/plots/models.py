@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from mlemb.estimators import explanation
-from mlemb.estimators.validation import check_label_sets, check_labels
+from mlemb.estimators.label_checks import check_label_sets, check_labels
 from mlemb.functional import costs
 from mlemb.methods import clems
 from mlemb.methods._shared import distinct_sets

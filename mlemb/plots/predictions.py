@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.calibration import calibration_curve
 
 from mlemb.estimators.any_model import last_step
+from mlemb.estimators.label_checks import check_labels
 from mlemb.estimators.triage import Triage
-from mlemb.estimators.validation import check_count, check_labels
+from mlemb.estimators.validation import check_count
 from mlemb.functional import metrics
 from mlemb.plots._axes import Axes, axes, plain
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn.metrics import f1_score
 
 import mlemb
-from mlemb.estimators import validation
+from mlemb.estimators import label_checks
 
 
 def tagged(n, n_used, n_labels, seed):
@@ -30,7 +30,7 @@ def fit(X, y, sample_weight=None, **settings):
     [((2049, 16_384), True), ((2048, 16_384), False), ((40_000, 1024), False)],
 )
 def test_from_which_size_the_labels_stay_sparse(shape, is_sparse):
-    labels = validation.check_labels(sp.eye_array(*shape, dtype=bool), sparse=True)
+    labels = label_checks.check_labels(sp.eye_array(*shape, dtype=bool), sparse=True)
     assert sp.issparse(labels) == is_sparse
 
 
@@ -52,8 +52,8 @@ class TestWithALowerLimit:
 
     @pytest.fixture(autouse=True)
     def _limit(self, monkeypatch):
-        monkeypatch.setattr(validation, "_MANY_LABELS", 16)
-        monkeypatch.setattr(validation, "_MANY_CELLS", 0)
+        monkeypatch.setattr(label_checks, "_MANY_LABELS", 16)
+        monkeypatch.setattr(label_checks, "_MANY_CELLS", 0)
 
     def test_a_sparse_matrix_from_the_fit_to_the_file(self, tmp_path):
         model = fit(self.X, self.Y)

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+import mlemb
 from mlemb.members import Boosting, Forest, HostMember, Linear, Sample, boosting, copies, linear
 
 rng = np.random.default_rng(0)
@@ -47,6 +48,27 @@ def test_a_group_is_never_judged_by_its_own_rows(member):
     )
     assert leaking > 0.9
     assert sound < 0.62
+
+
+@pytest.mark.parametrize("member", [Boosting(), Forest(), Linear()], ids=lambda m: type(m).__name__)
+def test_a_member_can_be_fitted_alone(member):
+    assert np.mean((member.fit(0, sample()).evidence(-X) > 0) == (X[:, :2] < 0)) > 0.85
+
+
+def test_a_member_that_fits_once_never_sees_the_rows_that_judge_it():
+    seen = []
+
+    class Once(Linear):
+        fits_once = True
+
+        def fit(self, seed, sample):
+            seen.append(set(sample.positions))
+            return super().fit(seed, sample)
+
+    model = mlemb.MinCostClassifier(members=[Once()], random_state=0)
+    judged = set(model.fit(X, Y, groups=np.arange(300) % 60).out_of_fold_.index)
+    assert seen == [set(range(300)) - judged]
+    assert (len(judged), len({row % 60 for row in judged})) == (60, 12)
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 50])

@@ -7,8 +7,10 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 from mlemb.functional.sparse import SparseRows
+from mlemb.members import Kernel
 from mlemb.methods import kernel_ridge
 from mlemb.methods.groups import Groups
+from mlemb.training import TrainingData
 from mlemb.training.data import pad_rows
 
 rng = np.random.default_rng(0)
@@ -123,3 +125,10 @@ def test_a_sketch_of_many_targets_chooses_as_all_of_them_do(max_exact, monkeypat
     sketched = fitted()
     monkeypatch.setattr(kernel_ridge, "_MANY_TARGETS", 2000)
     np.testing.assert_allclose(sketched, fitted(), atol=1e-3)
+
+
+def test_the_kernel_member_can_be_fitted_alone():
+    x = np.random.default_rng(0).normal(size=(64, 2))
+    data = TrainingData.create(x, x > 0)
+    fitted = jax.jit(Kernel(gammas=((1.5,),)).fit)(jax.random.key(0), data)
+    assert np.mean((jax.jit(fitted.evidence)(-x)[..., 0] > 0) == (x < 0)) > 0.9

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from mlemb.functional import costs
 from mlemb.functional._arrays import rows_per_block
-from mlemb.functional._labels import as_labels, dense, weighted_labels
+from mlemb.functional._labels import dense, predicted_labels, weighted_labels
 from mlemb.functional.metrics._averaging import mean_ratio
 
 
@@ -86,7 +86,7 @@ def _in_blocks(
     """A function of checked labels. A SciPy sparse truth is made dense only a block at a time."""
 
     def of_block(y: Any, guess: Any, *others: Any) -> Any:
-        return function(*weighted_labels(y, as_labels(guess), *others))
+        return function(*weighted_labels(y, predicted_labels(guess), *others))
 
     if not hasattr(y_true, "tocsr") or y_true.shape[0] <= rows_per_block(y_true.shape[-1]):
         return of_block(y_true, y_pred, where, weights)

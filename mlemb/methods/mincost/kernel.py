@@ -60,6 +60,10 @@ class Kernel(Member):
             gammas=_WIDTHS, manhattan=bool(is_narrow and is_dense), weighted=is_narrow
         )
 
+    def fit(self, key: Array, data: TrainingData) -> Self:
+        """The member of ``cross_fit``, whose left-out rows choose its settings."""
+        return self.cross_fit(key, data, jnp.arange(1))[0]
+
     def cross_fit(self, key: Array, data: TrainingData, rows: Array) -> tuple[Self, Array]:
         """Leave each row, or its group, out in closed form."""
         (labels, known), prior = known_labels(data.labels, data.known), label_prior(data)
