@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
@@ -144,9 +145,9 @@ class _Graph:
 
     @classmethod
     def split(cls, module: Any) -> tuple[Self, Any]:
-        from flax import nnx  # Importing it is slow, and most fits have no need of it.
-
-        if not isinstance(module, nnx.Module):
+        # Importing nnx is slow, and whoever has such a module has done it.
+        nnx = sys.modules.get("flax.nnx")
+        if nnx is None or not isinstance(module, nnx.Module):
             hint = " Pass an instance, not the class." if isinstance(module, type) else ""
             raise ValueError(f"An encoder is a linen or nnx module, but this is {module!r}.{hint}")
         definition, state = nnx.split(module)
