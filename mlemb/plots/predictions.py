@@ -53,7 +53,9 @@ def calibration(
     """
     y_true, probabilities = _checked(y_true, probabilities)
     known = ~np.isnan(y_true)
-    observed, predicted = calibration_curve(y_true[known] == 1, probabilities[known], n_bins=n_bins)
+    observed, predicted = calibration_curve(
+        y_true[known] == 1, probabilities[known], n_bins=n_bins, strategy="uniform"
+    )
     ax = _curve(axes(ax, (4.2, 4)), predicted, observed, name)
     ax.plot([0, 1], [0, 1], color="gray", linestyle=":", zorder=0)
     ax.set(xlabel="Predicted probability", ylabel="Share of labels present")
