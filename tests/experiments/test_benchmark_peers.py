@@ -62,6 +62,8 @@ def test_every_problem_follows_its_seed(module):
         assert not np.array_equal(first.Y, other.Y)
 
 
+# The recorded peer is liblinear's logistic regression, which scikit-learn 1.10 deprecates.
+@pytest.mark.filterwarnings("ignore::FutureWarning:sklearn.linear_model._logistic")
 def test_the_suite_resumes_and_keeps_other_rows(module, tmp_path):
     main, path = module("generated.__main__").main, tmp_path / "dev.csv"
     options = ["--seeds", "100", "--problems", "fifty_rows", "--output", str(path), "--methods"]

@@ -22,7 +22,7 @@ def sample(X=X, Y=Y, groups=None):
 def test_the_linear_solution_is_scikit_learns():
     start = np.zeros((9, 2), np.float32)
     found = linear._solve(sample(), 4.0, start, start)
-    expected = [LogisticRegression(C=1 / 4).fit(X, y).coef_[0] for y in Y.T]
+    expected = [LogisticRegression().fit(X, y, np.full(300, 1 / 4)).coef_[0] for y in Y.T]
     np.testing.assert_allclose(found[:-1].T, expected, atol=0.03)
 
 
