@@ -127,7 +127,7 @@ def _arranged(
         # A fit on text is costly. With the sample in few folds, the others need no fit.
         judged = sample.folds(seed, FOLDS) < max(round(FOLDS * len(rows) / n), 1)
     else:
-        return sample, found, rows
+        return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[:count]
     return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
 

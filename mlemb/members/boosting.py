@@ -129,17 +129,16 @@ def _boost(
     parts: list[np.ndarray],
     features: Any,
 ) -> tuple[np.ndarray, list[list[tuple[Any, ...]]]]:
-    """One label's out-of-fold log odds, and the nodes of its trees on all rows."""
+    """One label's out-of-fold log odds for the judged rows, and the nodes of its trees on all."""
     import lightgbm  # It loads a native library, which prediction does not need.
 
     y, known = sample.labels[:, label] == 1, ~np.isnan(sample.labels[:, label])
-    boosters, held_out = [], []
+    boosters = []
     for fold, (rows, columns) in enumerate(zip(parts, features, strict=True)):
-        X = sample.X[:, columns].toarray() if sp.issparse(sample.X) else sample.X[:, columns]
         # A row whose label is unknown has no weight.
         train, check = (
             {
-                "data": X[at],
+                "data": _cells(sample.X, at, columns),
                 "label": y[at],
                 "weight": (sample.weights * known)[at],
                 "init_score": np.full(len(at), base),
@@ -150,7 +149,6 @@ def _boost(
         boosters.append(lightgbm.Booster(_SETTINGS, data))
         if check["weight"].any():
             boosters[-1].add_valid(data.create_valid(**check, params=_SETTINGS), "held out")
-        held_out.append(X[folds == fold])
     *without, whole = boosters
     least, best = np.inf, 1
     for done in range(1, _ROUNDS + 1):
@@ -161,15 +159,19 @@ def _boost(
         if done - best >= _PATIENCE:
             break
     evidence = np.full(len(y), base)
-    for fold, (booster, X) in enumerate(zip(without, held_out, strict=False)):
-        if len(X):
-            evidence[folds == fold] += booster.predict(
-                X, num_iteration=best, raw_score=True, num_threads=1
-            )
+    judged = True if sample.judged is None else sample.judged
+    for fold, booster in enumerate(without):
+        if len(at := np.flatnonzero((folds == fold) & judged)):
+            X = _cells(sample.X, at, features[fold])
+            evidence[at] += booster.predict(X, num_iteration=best, raw_score=True, num_threads=1)
     for _ in range(best):
         whole.update()
     trees = whole.dump_model()["tree_info"]
     return evidence, [list(_nodes(tree["tree_structure"], features[-1])) for tree in trees]
+
+
+def _cells(X: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return X[:, columns].toarray()[rows] if sp.issparse(X) else X[np.ix_(rows, columns)]
 
 
 def _nodes(root: dict[str, Any], columns: np.ndarray) -> Iterator[tuple[Any, ...]]:

@@ -37,6 +37,14 @@ def test_the_stored_trees_predict_as_lightgbm_does(container):
     np.testing.assert_allclose(member.evidence(container(-X))[:, 0], expected, atol=1e-4)
 
 
+def test_boosting_predicts_only_the_judged_rows_and_changes_nothing_for_them():
+    judged = np.arange(300) % 7 == 0
+    member, everywhere = Boosting().cross_fit(0, sample())
+    same, some = Boosting().cross_fit(0, sample().replace(judged=judged))
+    np.testing.assert_array_equal(same.values, member.values)
+    np.testing.assert_array_equal(some, np.where(judged[:, None], everywhere, member.base))
+
+
 @pytest.mark.parametrize("member", [Boosting(), Forest(), Linear()], ids=lambda m: type(m).__name__)
 def test_a_group_is_never_judged_by_its_own_rows(member):
     # The labels are noise, so only a leak could tell them.
