@@ -7,6 +7,7 @@ import argparse
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ import jax
 import numpy as np
 
 from benchmarks.figures import FOLDER
+from benchmarks.speed.timing import seconds, warm_seconds
 from mlemb.cli import shared
 from mlemb.experiments.dataset_model import new_classifier
-from mlemb.experiments.timing import Stopwatch
 
 N_FEATURES, N_LABELS = 500, 50
 
@@ -27,18 +28,15 @@ def measure(method: str, n_rows: int) -> dict[str, Any]:
     Y = (rng.random((2 * n_rows, N_LABELS)) < 0.06).astype(np.int8)
     X = rng.normal(Y @ rng.normal(0, 0.2, (N_LABELS, N_FEATURES))).astype(np.float32)
     model = new_classifier(method, None, {}, 0)
-    fitting, predicting = Stopwatch(), Stopwatch()
-    with fitting.running():
-        model.fit(X[:n_rows], Y[:n_rows])
-    with predicting.running():
-        score = model.score(X[n_rows:], Y[n_rows:])
+    fit = partial(model.fit, X[:n_rows], Y[:n_rows])
+    score = partial(model.score, X[n_rows:], Y[n_rows:])
     return {
         "method": method,
         "rows": n_rows,
-        "compiling, s": fitting.compiling + predicting.compiling,
-        "fit, s": fitting.seconds - fitting.compiling,
-        "prediction, s": predicting.seconds - predicting.compiling,
-        "F1 loss": 1 - score,
+        "first fit, s": seconds(fit),
+        "second fit, s": seconds(fit),
+        "prediction, s": warm_seconds(score),
+        "F1 loss": 1 - score(),
     }
 
 

@@ -2,31 +2,29 @@
 
     python -m benchmarks.fit_time
 
-Run it on a quiet machine. ``seconds`` leaves out the time that JAX spent compiling.
+Run it on a quiet machine. A fit that compiles is repeated, and the second is timed.
 """
 
 import dataclasses
 import itertools
+from functools import partial
 
 import pandas as pd
 
 from benchmarks.figures import FOLDER, TIMED
+from benchmarks.speed.timing import warm_seconds
 from mlemb.experiments import editing, read_config
 from mlemb.experiments.planning import plan
-from mlemb.experiments.timing import Stopwatch
 
 
 def main() -> None:
-    """Fit each method once on each data set, in turn."""
+    """Fit each method on each data set, in turn."""
     experiment = editing.select(read_config(FOLDER / "mincost_peers.toml"), methods=TIMED)
     rows = []
     for run in itertools.chain(*plan(dataclasses.replace(experiment, splits=[0]))):
-        clock = Stopwatch()
-        X, estimator = run.data.X[run.split.train], run.new_estimator()
-        with clock.running():
-            estimator.fit(X, run.training_labels())
+        fit = partial(run.new_estimator().fit, run.data.X[run.split.train], run.training_labels())
         names = {"dataset": run.data.name, "method": run.variant.label}
-        rows.append(names | {"seconds": clock.seconds - clock.compiling})
+        rows.append(names | {"seconds": warm_seconds(fit)})
         pd.DataFrame(rows).round(2).to_csv(FOLDER / "results" / "fit_time.csv", index=False)
 
 

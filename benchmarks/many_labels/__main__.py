@@ -22,8 +22,8 @@ import mlemb
 from benchmarks import peers, scale
 from benchmarks.figures import FOLDER
 from benchmarks.result_file import ResultFile
+from benchmarks.speed.timing import warm_seconds
 from benchmarks.waits.checkouts import run
-from mlemb.experiments.timing import Stopwatch
 from mlemb.functional import metrics
 
 RESULTS = ResultFile(FOLDER / "results" / "many_labels.csv", ("dataset", "method", "seed"))
@@ -73,12 +73,11 @@ def in_new_process(checkout: Path, arrays: tuple[Any, ...]) -> dict[str, float]:
 
 
 def on_bibtex(model: Any) -> dict[str, float]:
-    """A fit less its compiling, on the published files."""
+    """A warm fit, on the published files."""
     train, test = (mlemb.data.load("bibtex", part=part) for part in ("train", "test"))
-    with (watch := Stopwatch()).running():
-        model.fit(train.X, train.Y)
+    seconds = warm_seconds(lambda: model.fit(train.X, train.Y))
     precision = float(metrics.precision_at_k(test.Y, model.predict_proba(test.X), k=1))
-    return {"fit_seconds": watch.seconds - watch.compiling, "precision_at_1": precision}
+    return {"fit_seconds": seconds, "precision_at_1": precision}
 
 
 def main() -> None:

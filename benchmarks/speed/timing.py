@@ -39,6 +39,16 @@ def first_call(work: Work) -> tuple[Any, float]:
     return result, clock.compiling
 
 
+def warm_seconds(work: Work) -> float:
+    """The time of a call that compiles nothing: the first, or else a second.
+
+    Taking the compiling off a first call would also take off the trees that grow meanwhile.
+    """
+    with (clock := Stopwatch()).running():
+        jax.block_until_ready(work())
+    return seconds(work) if clock.compiling else clock.seconds
+
+
 def fastest(works: Mapping[str, Work], repeats: int = 5) -> dict[str, float]:
     """The least time of each. Taking turns spreads any other load on the machine over all."""
     turns = [{name: seconds(work) for name, work in works.items()} for _ in range(repeats)]
