@@ -1,8 +1,5 @@
 """scikit-learn's own checks, unpatched, on every registered method."""
 
-from contextlib import suppress
-from unittest import SkipTest
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,11 +37,6 @@ REPETITION = dict.fromkeys(
 )
 
 
-def excuses(estimator):
-    for_probabilities = ONE_TARGET_PROBABILITIES if hasattr(estimator, "predict_proba") else {}
-    return ONE_TARGET | ONE_AND_TWO | REPETITION | for_probabilities
-
-
 def test_check_estimator(name, small):
     if name in ("dcle", "cplst"):
         pytest.skip("FaCLE and PLST have the same scikit-learn face")
@@ -55,26 +47,17 @@ def test_check_estimator(name, small):
     if name == "mincost":
         # One check expects predictions to be rounded probabilities, as those for Hamming loss are.
         estimator.set_params(cost="hamming")
-    checks = estimator_checks.estimator_checks_generator(
-        estimator, expected_failed_checks=excuses(estimator), mark="skip"
-    )
-    passed = 0
-    for instance, check in checks:
-        with suppress(SkipTest):
-            check(instance)
-            passed += 1
-    assert passed > 33
-    estimator_checks.check_dataframe_column_names_consistency(name, clone(estimator))
-
-
-def test_the_excuses_are_needed(small):
-    # They concern what all methods share, so one that has probabilities stands for all.
-    estimator = small("mlknn")
+    expected = ONE_TARGET | ONE_AND_TWO | REPETITION
+    if hasattr(estimator, "predict_proba"):
+        expected |= ONE_TARGET_PROBABILITIES
     results = estimator_checks.check_estimator(
-        estimator, expected_failed_checks=excuses(estimator), on_skip=None, on_fail=None
+        estimator, expected_failed_checks=expected, on_skip=None, on_fail=None
     )
-    passed = {result["check_name"] for result in results if result["status"] == "passed"}
-    assert passed & excuses(estimator).keys() <= REPETITION.keys()
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    passed = {r["check_name"] for r in results if r["status"] == "passed"}
+    assert len(passed) > 33
+    assert passed & (expected.keys() - REPETITION.keys()) == set(), "these need no excuse"
+    estimator_checks.check_dataframe_column_names_consistency(name, clone(estimator))
 
 
 def test_what_the_checks_with_classes_one_and_two_mean_to_test(fitted, train):
