@@ -115,7 +115,7 @@ def _arranged(
     found = copies.find(sample.replace(X=view(sample.X)))
     sample = copies.grouped(sample, found, seed)
     rows, n = combining.judged_rows(seed, _labels_of(sample)), len(sample.weights)
-    count = len(rows)
+    judged, count = None, len(rows)
     if sample.has_sparse_labels:
         most = max(_JUDGED_CELLS // sample.labels.shape[1], _FEWEST_JUDGED)
         one_in = max(np.clip(n // _FEWEST_JUDGED, *_JUDGED_ONE_IN), n // most)
@@ -126,9 +126,8 @@ def _arranged(
     elif isinstance(sample.X, Views) and len(rows) < n:
         # A fit on text is costly. With the sample in few folds, the others need no fit.
         judged = sample.folds(seed, FOLDS) < max(round(FOLDS * len(rows) / n), 1)
-    else:
-        return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[:count]
+    if judged is not None:
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(judged))[:count]
     return sample.replace(judged=np.isin(np.arange(n), rows)), found, rows
 
 
