@@ -1,21 +1,26 @@
 """Metrics of the labels that each row scores highest. The earlier label wins a tie."""
 
 import math
+from typing import Any, NamedTuple, TypeAlias
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mlemb.functional._arrays import ratio
-from mlemb.functional._labels import checked_labels, weighted_labels
+from mlemb.functional._arrays import is_traced, ratio
+from mlemb.functional._labels import checked_labels, dense, weighted_labels
 from mlemb.functional.metrics._averaging import mean_ratio
+from mlemb.functional.sparse import SparseRows
+
+Scores: TypeAlias = ArrayLike | tuple[ArrayLike, ArrayLike]
 
 
 def precision_at_k(
-    y_true: ArrayLike,
-    scores: ArrayLike,
+    y_true: ArrayLike | SparseRows,
+    scores: Scores,
     *,
     k: int,
     where: ArrayLike | None = None,
@@ -23,18 +28,30 @@ def precision_at_k(
 ) -> Array:
     """The share of true labels among the ``k`` best scored. The earlier label wins a tie.
 
+    Args:
+        y_true: True labels, shape ``[n, L]``: dense, SciPy sparse or ``SparseRows``.
+        scores: Shape ``[n, L]``. Or, here and in the other metrics at ``k``, a pair of distinct
+            label indices and their scores, each ``[n, K]`` and in any order, as an estimator's
+            ``top_k`` gives. Sparse labels are then never made dense. Unknown labels are passed
+            over, so the pair should hold ``k`` known ones.
+        k: How many labels of each row count.
+        where: Which labels are known.
+        sample_weight: Row weights, shape ``[n]``.
+
     Example:
         >>> float(precision_at_k(jnp.array([[1, 0, 1]]), jnp.array([[0.9, 0.8, 0.1]]), k=2))
         0.5
+        >>> best = jnp.array([[2, 0]]), jnp.array([[0.7, 0.9]])
+        >>> float(precision_at_k(jnp.array([[1, 0, 1]]), best, k=2))
+        1.0
     """
-    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
-    hits = _at_top(y_true, scores, known, k).sum(1)
-    return mean_ratio(hits, jnp.minimum(k, known.sum(1)), weights, 0.0)
+    top = _top(y_true, scores, k, where, sample_weight)
+    return mean_ratio(top.hits.sum(1), top.places, top.weights, 0.0)
 
 
 def recall_at_k(
-    y_true: ArrayLike,
-    scores: ArrayLike,
+    y_true: ArrayLike | SparseRows,
+    scores: Scores,
     *,
     k: int,
     where: ArrayLike | None = None,
@@ -42,14 +59,13 @@ def recall_at_k(
     zero_division: float = 0.0,
 ) -> Array:
     """The share of a row's true labels that are among its ``k`` best scored."""
-    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
-    hits = _at_top(y_true, scores, known, k).sum(1)
-    return mean_ratio(hits, y_true.sum(1), weights, zero_division)
+    top = _top(y_true, scores, k, where, sample_weight)
+    return mean_ratio(top.hits.sum(1), top.truth.values.sum(1), top.weights, zero_division)
 
 
 def ndcg_at_k(
-    y_true: ArrayLike,
-    scores: ArrayLike,
+    y_true: ArrayLike | SparseRows,
+    scores: Scores,
     *,
     k: int,
     where: ArrayLike | None = None,
@@ -57,17 +73,16 @@ def ndcg_at_k(
     zero_division: float = 0.0,
 ) -> Array:
     """Discounted gain of the ``k`` best scored, over the best possible."""
-    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
-    top = _at_top(y_true, scores, known, k)
-    places = jnp.arange(top.shape[1], dtype=float)[None]
+    top = _top(y_true, scores, k, where, sample_weight)
+    places = jnp.arange(top.hits.shape[1], dtype=float)[None]
     discount = 1 / jnp.log2(places + 2)
-    ideal = jnp.where(places < y_true.sum(1, keepdims=True), discount, 0).sum(1)
-    return mean_ratio(jnp.sum(top * discount, 1), ideal, weights, zero_division)
+    ideal = jnp.where(places < top.truth.values.sum(1, keepdims=True), discount, 0).sum(1)
+    return mean_ratio(jnp.sum(top.hits * discount, 1), ideal, top.weights, zero_division)
 
 
 def propensity_precision_at_k(
-    y_true: ArrayLike,
-    scores: ArrayLike,
+    y_true: ArrayLike | SparseRows,
+    scores: Scores,
     *,
     k: int,
     propensities: ArrayLike,
@@ -79,7 +94,7 @@ def propensity_precision_at_k(
 
     Args:
         y_true: True labels, shape ``[n, L]``.
-        scores: Shape ``[n, L]``.
+        scores: Shape ``[n, L]``, or a pair as for ``precision_at_k``.
         k: How many labels of each row count.
         propensities: Each label's chance to be recorded where it applies, shape ``[L]``; see
             ``label_propensities``.
@@ -87,15 +102,18 @@ def propensity_precision_at_k(
         where: Which labels are known.
         sample_weight: Row weights, shape ``[n]``.
     """
-    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
+    top = _top(y_true, scores, k, where, sample_weight)
     propensities = jnp.asarray(propensities, float)
-    chex.assert_shape(propensities, y_true.shape[1:])
-    gains, places = y_true / propensities[None], jnp.minimum(k, known.sum(1))
+    chex.assert_shape(propensities, (top.truth.n_features,))
 
-    def precision(order: Array) -> Array:
-        return mean_ratio(_at_top(gains, order, known, k).sum(1), places, weights, 0.0)
+    def precision(gains: Array) -> Array:
+        return mean_ratio(gains.sum(1), top.places, top.weights, 0.0)
 
-    return ratio(precision(scores), precision(gains)) if normalize else precision(scores)
+    reached = precision(top.hits / propensities[top.labels])
+    if not normalize:
+        return reached
+    gains = top.truth.values / propensities[top.truth.indices]
+    return ratio(reached, precision(jax.lax.top_k(gains, min(k, gains.shape[1]))[0]))
 
 
 def label_propensities(
@@ -119,8 +137,8 @@ def label_propensities(
 
 
 def one_error(
-    y_true: ArrayLike,
-    scores: ArrayLike,
+    y_true: ArrayLike | SparseRows,
+    scores: Scores,
     *,
     where: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -147,9 +165,101 @@ def coverage(
     return jnp.average(jnp.where(needed, known, 0).sum(1), weights=weights)
 
 
-def _at_top(values: Array, scores: Array, known: Array, k: int) -> Array:
-    """The values of each row's ``k`` best scored known labels."""
+class _Top(NamedTuple):
+    """Each row's best scored known labels, and what they are measured against."""
+
+    labels: Array  # Best first, shape [n, k].
+    hits: Array  # Whether each is true, shape [n, k].
+    places: Array  # k, or the row's number of known labels if that is less.
+    truth: SparseRows  # 0 where unknown. Dense labels share one row of indices.
+    weights: Array
+
+
+def _top(y_true: Any, scores: Any, k: int, where: Any, sample_weight: Any) -> _Top:
     if k < 1:
         raise ValueError(f"k must be at least 1, but it is {k}.")
+    if isinstance(scores, tuple | list) and len(scores) == 2 and np.ndim(dense(scores[0])) == 2:
+        return _top_of_pair(y_true, scores, k, where, sample_weight)
+    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
+    best = _best(scores, known, k)
+    hits = jnp.take_along_axis(y_true, best, 1)
+    return _Top(best, hits, jnp.minimum(k, known.sum(1)), _as_rows(y_true), weights)
+
+
+def _top_of_pair(y_true: Any, pair: Any, k: int, where: Any, sample_weight: Any) -> _Top:
+    if hasattr(y_true, "tocsr"):
+        y_true = SparseRows.from_scipy(y_true)
+    y_true = y_true if isinstance(y_true, SparseRows) else dense(y_true)
+    chex.assert_equal(len(y_true.shape), 2)
+    labels, scores = _checked_pair(pair, y_true.shape, k)
+    look_up = _look_up_sparse if isinstance(y_true, SparseRows) else _look_up_dense
+    truth, hits, known, n_known = look_up(y_true, where, labels)
+    weights = jnp.ones(len(hits)) if sample_weight is None else jnp.asarray(sample_weight, float)
+    chex.assert_shape(weights, (len(hits),))
+    best = _best(scores, known, k)
+    labels, hits = jnp.take_along_axis(labels, best, 1), jnp.take_along_axis(hits, best, 1)
+    return _Top(labels, hits, jnp.minimum(k, n_known), truth, jnp.where(n_known > 0, weights, 0))
+
+
+def _checked_pair(pair: Any, shape: tuple[int, ...], k: int) -> tuple[Array, Array]:
+    """Indices and scores in the order of the labels, so that the earlier one wins a tie."""
+    labels, scores = jnp.asarray(dense(pair[0])), jnp.asarray(dense(pair[1]), float)
+    chex.assert_shape([labels, scores], (shape[0], labels.shape[1]))
+    if not jnp.issubdtype(labels.dtype, jnp.integer):
+        raise ValueError(f"A pair is (indices, scores), but its first array holds {labels.dtype}.")
+    if labels.shape[1] < min(k, shape[1]):
+        raise ValueError(
+            f"k is {k}, but the pair holds only {labels.shape[1]} labels a row. Ask top_k for more."
+        )
+    labels = labels.astype(int)
+    is_outside = jnp.any((labels < 0) | (labels >= shape[1]))
+    if not is_traced(is_outside) and is_outside:
+        raise ValueError(f"The pair's label indices must be from 0 to {shape[1] - 1}.")
+    order = jnp.argsort(labels, 1)
+    return jnp.take_along_axis(labels, order, 1), jnp.take_along_axis(scores, order, 1)
+
+
+def _look_up_dense(y_true: Any, where: Any, labels: Array) -> tuple[Any, ...]:
+    """The truth, which of ``labels`` are true, which are known, and each row's known count."""
+    y_true, known = checked_labels(y_true, where)
+    hits, is_known = (jnp.take_along_axis(each, labels, 1) for each in (y_true, known))
+    return _as_rows(y_true), hits, is_known, known.sum(1)
+
+
+def _look_up_sparse(y_true: SparseRows, where: Any, labels: Array) -> tuple[Any, ...]:
+    """The same for sparse labels, which may store NaN. The mask is never broadcast."""
+    mask = jnp.atleast_2d(jnp.asarray(True if where is None else dense(where), bool))
+    chex.assert_shape(mask, ({1, y_true.shape[0]}, {1, y_true.n_features}))
+    values, is_number = checked_labels(y_true.values, None)
+    truth = SparseRows(jnp.asarray(y_true.indices, int), values, y_true.n_features)
+    return _search_rows(truth, is_number == 0, mask, labels)
+
+
+@jax.jit
+def _search_rows(truth: SparseRows, is_nan: Array, mask: Array, labels: Array) -> tuple[Any, ...]:
+    def unmasked(columns: Array) -> Array:
+        return jnp.take_along_axis(mask, columns, 1, mode="clip")
+
+    def stored(values: Array) -> Array:
+        # Padding may repeat a column, so it moves past the last one.
+        columns = jnp.where(values != 0, truth.indices, truth.n_features)
+        columns, values = jax.lax.sort_key_val(columns, values)
+        at = jnp.minimum(jax.vmap(jnp.searchsorted)(columns, labels), columns.shape[1] - 1)
+        is_found = jnp.take_along_axis(columns, at, 1) == labels
+        return jnp.where(is_found, jnp.take_along_axis(values, at, 1), 0)
+
+    counts = unmasked(truth.indices)
+    values = jnp.where(counts, truth.values, 0)
+    known = unmasked(labels) & (stored(is_nan.astype(float)) == 0)
+    n_known = mask.sum(1) * (truth.n_features // mask.shape[1]) - (is_nan & counts).sum(1)
+    return SparseRows(truth.indices, values, truth.n_features), stored(values), known, n_known
+
+
+def _as_rows(y_true: Array) -> SparseRows:
+    return SparseRows(jnp.arange(y_true.shape[1])[None], y_true, y_true.shape[1])
+
+
+def _best(scores: Array, known: Array, k: int) -> Array:
+    """The columns of each row's ``k`` best scores. Those of unknown labels come last."""
     scores = jnp.where(known, jnp.maximum(scores, jnp.finfo(scores.dtype).min), -jnp.inf)
-    return jnp.take_along_axis(values, jax.lax.top_k(scores, min(k, scores.shape[1]))[1], 1)
+    return jax.lax.top_k(scores, min(k, scores.shape[1]))[1]
