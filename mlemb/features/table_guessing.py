@@ -28,7 +28,8 @@ def guess_kind(name: str, column: pd.Series, *, is_named: bool) -> str:
         return _kind_of_numbers(name, cells.numbers(column), is_named)
     if _are_vectors(column):
         return "vector"
-    texts = cells.texts(column)
+    # Whether an identifier repeats shows only in all the rows.
+    texts = (not _ID_NAME.search(name) and _long_texts(column)) or cells.texts(column)
     if len(set(texts)) == 1:
         return "constant"
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -36,6 +37,15 @@ def guess_kind(name: str, column: pd.Series, *, is_named: bool) -> str:
     if column.dtype == object and any(isinstance(cell, cells.LISTS) for cell in column):
         return "list"
     return _kind_of_text(name, [text for text in texts if text])
+
+
+def _long_texts(column: pd.Series) -> list[str]:
+    """A sample of a column of long and varied texts, which are slow to fold. Else nothing."""
+    if len(column) <= _SAMPLE:
+        return []
+    sample = cells.texts(column.iloc[:: len(column) // _SAMPLE + 1])
+    is_prose = np.mean([cells.length(text) for text in sample]) >= 4
+    return sample if is_prose and 2 * len(set(sample)) > len(sample) else []
 
 
 def _kind_of_numbers(name: str, values: np.ndarray, is_named: bool) -> str:

@@ -275,3 +275,17 @@ def test_rows_that_are_blank_wherever_it_matters_are_reported():
     table = pd.DataFrame({"id": ["a", "b", "c"], "x": [1.5, None, 2.5], "pet": ["cat", " ", "cat"]})
     with pytest.warns(UserWarning, match=r"1 row\(s\) are blank.*row 1"):
         TableEncoder().fit(table).transform(table)
+
+
+def test_long_cells_of_many_rows_keep_their_kinds():
+    rows = np.arange(5000)
+    table = pd.DataFrame(
+        {
+            "abstract": [f"a study of case {i} in depth" for i in rows],
+            "notice": ["the same words in every row"] * 4999 + ["but for the very last one"],
+            "tags": [f"red wine {i % 70} | white wine {i % 71} | rose" for i in rows],
+            "id": [f"the record of visitor {i % 2501}" for i in rows],
+        }
+    )
+    kinds = TableEncoder(keep_text=True).fit(table).report()["kind"]
+    assert kinds.tolist() == ["text", "category", "list", "category"]
