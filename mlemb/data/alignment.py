@@ -11,8 +11,13 @@ from mlemb.data.errors import DataError, check_labels_size, show_some, warn
 from mlemb.data.selection import locate
 
 
-def align_labels(data: Dataset, wanted: list[str], advice: str = "") -> Dataset:
-    """Gives ``data`` exactly the ``wanted`` labels, in that order. ``advice`` ends a warning."""
+def align_labels(
+    data: Dataset, wanted: list[str], advice: str = "", *, keep_new: bool = False
+) -> Dataset:
+    """Gives ``data`` the ``wanted`` labels, in that order. ``advice`` ends a warning.
+
+    With ``keep_new`` its other labels follow those, and labels that are all known come sparse.
+    """
     rows, found = data.Y.shape
     if data.layout.get("unnamed_labels") and found:
         if found != len(wanted):
@@ -25,14 +30,21 @@ def align_labels(data: Dataset, wanted: list[str], advice: str = "") -> Dataset:
     is_listed = data.layout.get("listed_labels", False)
     if found and not here and not is_listed:
         raise DataError(f"none of the training labels ({show_some(wanted)}) is among its labels")
-    if extra := sorted(set(data.label_names) - {data.label_names[i] for i in there}):
-        warn(f"labels that the training data lack are left out: {show_some(extra)}{advice}")
+    new = sorted(set(range(found)) - set(there))
+    extra = [data.label_names[i] for i in new]
+    if extra and not keep_new:
+        warn(f"labels that the training data lack are left out: {show_some(sorted(extra))}{advice}")
     if found and not is_listed and len(here) < len(wanted):
         absent = [name for name, at in zip(wanted, positions, strict=True) if at is None]
         warn(f"labels that have no column are unknown: {show_some(absent)}")
+    if keep_new:
+        here, there = [*here, *range(len(wanted), len(wanted) + len(new))], there + new
+        wanted = wanted + extra
     if data.Y.dtype.kind != "f" and (is_listed or len(here) == len(wanted)):
         which, columns = data.Y[:, there].nonzero()
-        Y = listed_labels(which, np.array(here, int)[columns], (rows, len(wanted)))
+        Y = listed_labels(
+            which, np.array(here, int)[columns], (rows, len(wanted)), as_sparse=keep_new
+        )
         return replace(data, Y=Y, label_names=wanted)
     check_labels_size(rows, len(wanted))
     Y, given = np.full((rows, len(wanted)), np.nan), dense_labels(data.Y)

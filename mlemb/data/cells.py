@@ -18,6 +18,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CALL = re.compile(r"(?:c|list|array|tensor|set|frozenset)\((.*?)(?:,\s*dtype=.*)?\)", re.DOTALL)
 _SCALAR = re.compile(r"np\.\w+\((.*?)\)(?=[,\]})]|$)")
 _BRACKETS = re.compile(r"\[[^][]*\]|\{[^}{]*\}|\([^)(]*\)")
+_JSON = json.JSONDecoder(parse_float=lambda text: text.removesuffix(".0"))
 _WRAPPERS = ("choices", "cats", "labels", "tags")
 _NAMES = ("name", "label", "tag", "tag_name", "title", "text", "value")
 
@@ -81,7 +82,7 @@ def split(cell: str, separator: str | None) -> list[str]:
 
 def _literal(cell: str) -> Any:
     with suppress(ValueError, RecursionError):
-        return json.loads(cell, parse_float=lambda text: text.removesuffix(".0"))
+        return _JSON.decode(cell)
     # Python would join the strings that NumPy prints side by side.
     cell = re.sub(rf"({_QUOTED})(\s+(?=['\"]))?", lambda m: m[1] + "," * bool(m[2]), cell)
     failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError

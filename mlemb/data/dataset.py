@@ -78,10 +78,12 @@ def zero_labels(rows: int, labels: int) -> np.ndarray:
     return np.zeros((rows, labels), np.int32 if rows * labels <= _MOST_INT32_CELLS else np.int8)
 
 
-def listed_labels(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Any:
-    """Labels that are 1 in these cells: a CSR matrix if they are too many for an array."""
+def listed_labels(
+    rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int], *, as_sparse: bool = False
+) -> Any:
+    """Labels that are 1 in these cells: a CSR matrix on request, or if too many for an array."""
     rows, columns = np.asarray(rows, int), np.asarray(columns, int)
-    if shape[0] * shape[1] <= MAX_LABEL_CELLS:
+    if shape[0] * shape[1] <= MAX_LABEL_CELLS and not as_sparse:
         Y = zero_labels(*shape)
         Y[rows, columns] = 1
         return Y

@@ -26,12 +26,13 @@ def merged(data: Dataset, key: str) -> Dataset:
     groups = keys.map(as_text).factorize()[0]
     firsts = np.unique(groups, return_index=True)[1]
     columns = {name: cells.map(as_text).to_numpy() for name, cells in data.X.items()}
-    Y = dense_labels(data.Y)[firsts]
-    np.fmax.at(Y, groups, data.Y)
+    given = dense_labels(data.Y)
+    Y = given[firsts]
+    np.fmax.at(Y, groups, given)
     if not data.layout.get("listed_labels"):
-        columns["the labels"] = np.unique(
-            np.nan_to_num(data.Y, nan=2), axis=0, return_inverse=True
-        )[1]
+        columns["the labels"] = np.unique(np.nan_to_num(given, nan=2), axis=0, return_inverse=True)[
+            1
+        ]
     for name, cells in columns.items():
         if (differs := cells != cells[firsts][groups]).any():
             raise DataError(

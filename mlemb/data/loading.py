@@ -167,9 +167,8 @@ def _finish(data: Dataset | Grid, name: str, options: Options) -> Dataset:
         if options.skips_labels:
             data = replace(data, Y=zero_labels(data.Y.shape[0], 0), label_names=[])
         elif "label_names" in options.like:
-            data = align_labels(
-                data, list(options.like["label_names"]), options.like.get("advice", "")
-            )
+            wanted, advice = list(options.like["label_names"]), options.like.get("advice", "")
+            data = align_labels(data, wanted, advice, keep_new="keep_new_labels" in options.like)
         kept = {key: value for key in KEPT if (value := vars(options)[key]) is not None}
         data = replace(data, name=files.stem(Path(name or "table")), layout=kept | data.layout)
         return _with_layout(align_features(data, options.like))

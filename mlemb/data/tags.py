@@ -40,7 +40,8 @@ def read(columns: Sequence[Sequence[str]], where: Where, options: Options) -> Re
         return _vectors(columns[0], parsed, where, options)
     if any(isinstance(items, dict) for items in parsed.values()):
         return _scores(columns[0], parsed, where, options)
-    Y, names = _sets(columns, parsed)
+    # Labels that will be lined up with a training file's are copied then, so spare the array.
+    Y, names = _sets(columns, parsed, as_sparse="label_names" in options.like)
     # So many tags, of which most occur once, are rather identifiers or prose.
     check_labels_size(*Y.shape, is_sparse=bool(options.like) or Y.sum() >= 2 * len(names))
     _warn_of_punctuation(names, places, options)
@@ -125,21 +126,23 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
     return Y, names, {"cell_form": "scores", "listed_labels": not states_noes}
 
 
-def _sets(columns: Sequence[Sequence[str]], parsed: dict[str, Any]) -> tuple[Any, list[str]]:
+def _sets(
+    columns: Sequence[Sequence[str]], parsed: dict[str, Any], as_sparse: bool
+) -> tuple[Any, list[str]]:
     """Tags that differ in case or spacing are one label, named by its commonest spelling."""
-    tidy = {
-        cell: [
-            unicodedata.normalize("NFC", " ".join(unguarded(tag).split())) for tag in tags if tag
-        ]
-        for cell, tags in parsed.items()
+    spellings = {
+        tag: unicodedata.normalize("NFC", " ".join(unguarded(tag).split()))
+        for tag in set(chain(*parsed.values()))
     }
+    tidy = {cell: [spellings[tag] for tag in tags if tag] for cell, tags in parsed.items()}
     counts = Counter(chain.from_iterable(tidy.get(cell, ()) for cell in chain(*columns)))
     names: dict[str, str] = {}
     for spelling in sorted(counts, key=lambda tag: (-counts[tag], tag)):
         names.setdefault(fold(spelling), spelling)
     positions = {key: i for i, key in enumerate(sorted(names))}
-    chosen = {cell: [positions[fold(tag)] for tag in tags] for cell, tags in tidy.items()}
-    lists = [chosen.get(cell, []) for cell in chain(*columns)]
+    places = {spelling: positions[fold(spelling)] for spelling in counts}
+    lists = [tidy.get(cell, []) for cell in chain(*columns)]
     rows = np.repeat(np.tile(np.arange(len(columns[0])), len(columns)), list(map(len, lists)))
-    Y = listed_labels(rows, list(chain(*lists)), (len(columns[0]), len(positions)))
+    chosen = [places[tag] for tag in chain(*lists)]
+    Y = listed_labels(rows, chosen, (len(columns[0]), len(positions)), as_sparse=as_sparse)
     return Y, [names[key] for key in positions]
