@@ -1,4 +1,5 @@
 from .dataset import Dataset as Dataset
+from .descriptions import read_descriptions as read_descriptions
 from .errors import DataError as DataError
 from .hierarchies import read_rules as read_rules
 from .loading import CATALOGUE as CATALOGUE
