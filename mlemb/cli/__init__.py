@@ -15,7 +15,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import mlemb
-from mlemb.cli import compare, describe, evaluate, fit, issues, predict, reading, reasons
+from mlemb.cli import (
+    add_labels,
+    compare,
+    describe,
+    evaluate,
+    fit,
+    issues,
+    predict,
+    reading,
+    reasons,
+)
 from mlemb.cli.shared import tell
 from mlemb.data.errors import Message, Option
 from mlemb.estimators.registry import import_plugin
@@ -27,6 +37,7 @@ _COMMANDS = {
     "fit": fit,
     "predict": predict,
     "evaluate": evaluate,
+    "add-labels": add_labels,
     "issues": issues,
     "reasons": reasons,
     "compare": compare,

@@ -5,6 +5,7 @@ Use rows that the model was not fitted on.
 Examples:
   mlemb evaluate films.mlemb held-out.csv
   mlemb evaluate films.mlemb held-out.csv --cost hamming --json
+  mlemb evaluate subjects.mlemb dev.jsonl.gz --k 5,20
   mlemb evaluate scene.mlemb scene --part test --format markdown
 """
 
@@ -14,6 +15,7 @@ from typing import Any
 from mlemb.cli import deciding, reading, shared
 from mlemb.experiments import tables
 
+_MOST_LABELS, _WORST_LABELS = 50, 20
 _TRIAGE = {
     "precision": ("precision of the accepted", "higher"),
     "recall": ("recall of the not rejected", "higher"),
@@ -26,6 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     reading.add_model(parser)
     reading.add_data(parser, labels_help="the label columns (default: as in the training file)")
+    add(
+        "--k",
+        type=lambda text: [shared.count(each.strip()) for each in text.split(",")],
+        default=(),
+        metavar="K,K",
+        help="how many best scored labels count for precision, recall and nDCG (default: 1,3,5,20)",
+    )
     formats = [name for name in tables.FORMATS if name != "csv"]
     add("--format", choices=formats, default="terminal", help="of the tables")
     add("--json", action="store_true", help="print JSON in place of the tables")
@@ -35,10 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Predict, and compare with the labels that are known."""
     model = reading.open_model(arguments)
-    data = reading.load(arguments, like=model.like())
+    data = reading.load(arguments, like=model.like_for_evaluation())
     if not arguments.quiet:
         shared.tell(f"predicting {data.Y.shape[0]:,} rows")
-    found = model.evaluate(data, deciding.cost(arguments))
+    found = model.evaluate(
+        data, deciding.cost(arguments), arguments.k, progress=not arguments.quiet
+    )
     if arguments.json:
         shared.print_json(found)
     else:
@@ -54,4 +65,28 @@ def _print(found: dict[str, Any], format: str) -> None:
     cells = [(name, better, tables.number(value, 4)) for name, better, value in rows]
     print(f"{found['n_rows']:,} rows with known labels{aim}.", end="\n\n")
     print(tables.render(["measure", "better", "value"], cells, format, text_columns=2), end="\n\n")
-    print(shared.records(found["labels"], format))
+    print(_ranking(found, format), end="\n\n")
+    labels = found["labels"]
+    if format == "terminal" and len(labels) > _MOST_LABELS:
+        print(f"The {_WORST_LABELS} of {len(labels):,} labels with most errors; --json has all.\n")
+        labels = sorted(labels, key=_errors, reverse=True)[:_WORST_LABELS]
+    print(shared.records(labels, format))
+
+
+def _ranking(found: dict[str, Any], format: str) -> str:
+    """A row for each figure at k, with a column for all labels and one for each band."""
+    bands = found.get("by_frequency", [])
+    header = ["measure", "all labels", *(f"{band['training_rows']} rows" for band in bands)]
+    sizes = ("labels", "support") if bands else ()
+    rows = [
+        [key, f"{sum(b[key] for b in bands):,}", *(f"{b[key]:,}" for b in bands)] for key in sizes
+    ]
+    for name in found["ranking"]:
+        rows.append([name, *(tables.number(each[name], 4) for each in (found["ranking"], *bands))])
+    return tables.render(header, rows, format)
+
+
+def _errors(label: dict[str, Any]) -> int:
+    """A label's misses and false alarms."""
+    sizes = label["support"] + label["predicted"]
+    return sizes and round(sizes * (1 - label["f1"]))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mlemb.cli import deciding, reading, shared, text
+from mlemb.data.errors import show_some
 from mlemb.estimators.registry import METHODS
 from mlemb.experiments import escaping
 
@@ -47,7 +48,7 @@ def main(arguments: argparse.Namespace) -> int:
     shared.check_output(
         arguments.output, [arguments.data, arguments.labels, arguments.descriptions]
     )
-    _check_replaceable(arguments.output)
+    check_replaceable(arguments.output)
 
     if arguments.method not in METHODS:
         arguments.method = arguments.method.lower()
@@ -82,13 +83,15 @@ def main(arguments: argparse.Namespace) -> int:
     )
     seconds = time.perf_counter() - start
     model.write(arguments.output)
+    appended = model.labels[len(data.label_names) :]
     summary: dict[str, Any] = {
         "model": str(arguments.output),
         "method": arguments.method,
         "cost": getattr(classifier, "cost", None),
         "n_rows": data.Y.shape[0],
-        "n_features": model.classifier.n_features_in_,
+        "n_features": getattr(model.classifier, "n_features_in_", None),
         "labels": model.labels,
+        "appended_labels": appended,
         "columns": model.columns(),
         "seconds": round(seconds, 3),
     }
@@ -102,11 +105,16 @@ def main(arguments: argparse.Namespace) -> int:
     if triage:
         shares = ", ".join(f"{share:.1%} {name}" for name, share in summary["triage"].items())
         print(f"Of the labels of {len(triage.calibration_labels_):,} held-out rows: {shares}.")
+    if appended:
+        line = (
+            f"Appended {len(appended):,} described label(s) with no rows: {show_some(appended, 3)}."
+        )
+        print(escaping.terminal(line))
     print(escaping.terminal(f"Saved {arguments.output}: {arguments.method}, fitted on {size}."))
     return 0
 
 
-def _check_replaceable(path: Path) -> None:
+def check_replaceable(path: Path) -> None:
     """Only a model may be replaced. Another file may be data, even the XML beside an ARFF file."""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a device or a pipe. Name a file to write.")

@@ -11,13 +11,15 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import has_fit_parameter
+from tqdm import tqdm
 
 from mlemb import persistence
 from mlemb.data import Dataset
+from mlemb.data.alignment import align_labels
 from mlemb.data.conversions import label_frame
-from mlemb.data.dataset import has_known
+from mlemb.data.dataset import has_known, present_and_unknown
 from mlemb.data.errors import DataError, Option, show_some, warn
-from mlemb.data.selection import select
+from mlemb.data.selection import locate, select
 from mlemb.estimators.any_model import label_scores, reads_text, take
 from mlemb.estimators.mincost import MinCostClassifier
 from mlemb.estimators.triage import Triage
@@ -30,6 +32,9 @@ from mlemb.functional.decoding.allowed import allowed_top_k
 from mlemb.rules import Rules
 
 _BLOCK_LABELS = 2**24
+_BLOCK_ROWS = 4096
+_USUAL_K = (1, 3, 5, 20)
+_PROGRESS_AFTER_SECONDS = 3
 
 
 def new_classifier(
@@ -65,6 +70,19 @@ def _check_labels(data: Dataset) -> None:
         raise DataError(problem, "If it does have labels, name them with ", Option("labels"))
 
 
+def _with_described(data: Dataset, descriptions: Any) -> Dataset:
+    """Append the described labels that no list of tags holds."""
+    has_tags = data.layout.get("listed_labels") and not data.layout.get("unnamed_labels")
+    if not has_tags or not isinstance(descriptions, Mapping):
+        return data
+    names = [name for name in descriptions if isinstance(name, str)]
+    places = locate(names, data.label_names)
+    if not (new := [name for name, at in zip(names, places, strict=True) if at is None]):
+        return data
+    data = align_labels(data, data.label_names + new)
+    return replace(data, layout=data.layout | {"label_names": data.label_names})
+
+
 @dataclass(frozen=True)
 class DatasetModel:
     """A model that is fitted on, predicts and is measured on what ``mlemb.data.load`` returns.
@@ -93,6 +111,7 @@ class DatasetModel:
 
         ``groups`` names a column that is no feature, but tells which rows belong together.
         ``promises`` are settings of a ``Triage``. A classifier without rules takes the file's.
+        Where the labels are lists of tags, those that only its ``descriptions`` name are appended.
         """
         _check_labels(data)
         check_kinds(data, kinds)
@@ -101,6 +120,7 @@ class DatasetModel:
                 "A promise needs independent rows. Keep one row of each group, and leave out ",
                 Option("groups"),
             )
+        data = _with_described(data, classifier.get_params().get("descriptions"))
         if data.rules and classifier.get_params().get("rules", False) is None:
             classifier.set_params(rules=data.rules)
 
@@ -156,6 +176,21 @@ class DatasetModel:
         """What keeps the model's promises, if it made any."""
         return self.estimator if isinstance(self.estimator, Triage) else None
 
+    def add_labels(self, descriptions: Mapping[str, Sequence[str]]) -> None:
+        """Append labels that have no rows. One without a description goes by its name."""
+        if not hasattr(self.classifier, "add_labels"):
+            raise DataError(
+                f"A {type(self.classifier).__name__} model cannot take new labels. Fit with ",
+                *(Option("method", "mincost"), " or ", Option("method", "dual")),
+            )
+        # A file's tags are matched without case, so these could not be told from the model's.
+        labels = self.labels
+        if known := [labels[at] for at in locate(list(descriptions), labels) if at is not None]:
+            raise DataError(f"The model already has the label(s) {show_some(known)}.")
+        new = {name: list(texts) for name, texts in descriptions.items()}
+        (self.triage or self.classifier).add_labels(new)
+        self.layout["label_names"] = [*labels, *new]
+
     def obey(self, rules: Rules) -> None:
         """Predict under these rules from now on."""
         self._refuse_with_promises("rules")
@@ -187,21 +222,20 @@ class DatasetModel:
         scores: bool = False,
         risks: bool = False,
         top_k: int | None = None,
-    ) -> dict[str, np.ndarray]:
+    ) -> dict[str, Any]:
         """``labels``, and on request ``probability`` or ``score``, and ``expected_cost``.
 
         A model with promises gives the accepted labels, and the doubtful ones as ``review``.
+        With ``top_k``, ``ranked`` lists the numbers of each row's labels, best first.
         """
-        asked = {"cost": cost, "expected_cost": risks, "top_k": top_k}
-        for option in filter(asked.get, asked):
-            self._refuse_with_promises(option)
-        if top_k and (cost or risks):
-            raise DataError(Option("top_k"), " goes by the scores alone, so no cost applies.")
+        self._check_request(cost, risks, top_k)
         model, decision = self.classifier, {} if cost is None else {"cost": cost}
-        if (decision or risks) and not hasattr(model, "expected_cost"):
-            problem = f"A {type(model).__name__} model cannot weigh costs anew. Fit with "
-            raise DataError(problem, Option("method", "mincost"))
         X = self._features(data)
+        if top_k and not scores and hasattr(model, "top_k") and not getattr(model, "rules", None):
+            ranked = model.top_k(X, top_k)[0]
+            chosen = np.zeros((len(ranked), len(self.labels)), bool)
+            np.put_along_axis(chosen, ranked, True, 1)
+            return {"labels": chosen, "ranked": ranked.tolist()}
         name = "probability" if hasattr(model, "predict_proba") else "score"
         if self.triage or top_k:
             found = label_scores(model, X)
@@ -214,21 +248,74 @@ class DatasetModel:
             outputs |= {"expected_cost": model.expected_cost(X, **decision)} if risks else {}
         return {key: values for key, values in outputs.items() if scores or key != name}
 
-    def evaluate(self, data: Dataset, cost: Any = None) -> dict[str, Any]:
-        """The costs and metrics of the predictions, overall and for each label."""
-        _check_labels(data)
-        parts = [
-            {
-                name: sp.csr_array(each)
-                for name, each in self.predict(some_rows(data, block), cost).items()
-            }
-            for block in self.blocks(data)
-        ]
-        outputs = {name: sp.vstack([part[name] for part in parts], "csr") for name in parts[0]}
+    def _check_request(self, cost: Any, risks: bool = False, top_k: int | None = None) -> None:
+        asked = {"cost": cost, "expected_cost": risks, "top_k": top_k}
+        for option in filter(asked.get, asked):
+            self._refuse_with_promises(option)
+        if top_k and (cost or risks):
+            raise DataError(Option("top_k"), " goes by the scores alone, so no cost applies.")
+        if (cost is not None or risks) and not hasattr(self.classifier, "expected_cost"):
+            problem = f"A {type(self.classifier).__name__} model cannot weigh costs anew. Fit with "
+            raise DataError(problem, Option("method", "mincost"))
+
+    def like_for_evaluation(self) -> dict[str, Any]:
+        """The layout for a test file, whose labels that the model lacks then follow its own."""
+        return self.like() | {"keep_new_labels": True}
+
+    def evaluate(
+        self, data: Dataset, cost: Any = None, ks: Sequence[int] = (), *, progress: bool = False
+    ) -> dict[str, Any]:
+        """The costs and metrics of the predictions and of the ranking, overall and by label.
+
+        Args:
+            data: Rows that were read with ``like_for_evaluation``.
+            cost: What to predict for, in place of the model's cost.
+            ks: How many of a row's best scored labels count. By default 1, 3, 5 and 20.
+            progress: Whether a long run shows a bar.
+        """
+        labels = self.labels
+        _check_labels(replace(data, Y=data.Y[:, : len(labels)]))
+        self._check_request(cost)
+        if new := data.label_names[len(labels) :]:
+            warn(
+                "labels that the model lacks count as missed in recall and nDCG at k, and are "
+                f"left out of the other figures: {show_some(new)}"
+            )
+        present, unknown = map(sp.csr_array, present_and_unknown(data.Y))
+        unknown = unknown[:, : len(labels)]
+        ks = sorted(set(ks)) or [k for k in _USUAL_K if k <= len(labels)]
+        depth = evaluation.ranking_depth(unknown, ks[-1])
+        ranked, predicted, review = self._ranked_and_predicted(data, depth, cost, progress)
         aim = None if self.triage else cost or getattr(self.classifier, "cost", None)
-        return evaluation.measure(
-            data.Y, outputs["labels"], self.labels, aim, outputs.get("review")
-        )
+        own = present[:, : len(labels)]
+        counts = getattr(self.classifier, "label_counts_", None)
+        found = evaluation.measure(own, unknown, predicted, labels, aim, review)
+        return found | evaluation.measure_ranking(present, unknown, ranked, ks, counts)
+
+    def _ranked_and_predicted(
+        self, data: Dataset, k: int, cost: Any, progress: bool
+    ) -> tuple[np.ndarray, Any, Any]:
+        """Each row's k best labels, and as CSR arrays those predicted and any referred."""
+        model, n = self.classifier, data.Y.shape[0]
+        is_sparse = not self.triage and hasattr(model, "_ranked_and_predicted")
+        blocks = np.split(np.arange(n), range(_BLOCK_ROWS, n, _BLOCK_ROWS))
+        ranked, predicted, review = [], [], []
+        delay = _PROGRESS_AFTER_SECONDS
+        with tqdm(total=n, unit="row", delay=delay, leave=False, disable=not progress) as bar:
+            for block in blocks if is_sparse else self.blocks(data):
+                rows = some_rows(data, block)
+                if is_sparse:
+                    best, _, chosen = model._ranked_and_predicted(self._features(rows), k, cost)
+                else:
+                    outputs = self.predict(rows, cost, scores=True)
+                    scores = outputs.get("probability", outputs.get("score"))
+                    best, chosen = jax.lax.top_k(np.asarray(scores, float), k)[1], outputs["labels"]
+                    review += [sp.csr_array(outputs["review"])] if self.triage else []
+                ranked.append(best)
+                predicted.append(sp.csr_array(chosen) == 1)
+                bar.update(len(block))
+        referred = sp.vstack(review, "csr") if review else None
+        return np.concatenate(ranked), sp.vstack(predicted, "csr"), referred
 
     def blocks(self, data: Dataset) -> list[np.ndarray]:
         """The numbers of the rows, in blocks for which an array of all labels is small."""
@@ -250,9 +337,12 @@ class DatasetModel:
             X = _without_nan(X)
         return X
 
-    def _by_scores(self, scores: np.ndarray, k: int) -> dict[str, np.ndarray]:
+    def _by_scores(self, scores: np.ndarray, k: int) -> dict[str, Any]:
         if not self.triage:
-            return {"labels": _best_scored(self.classifier, scores, k)}
+            chosen = _best_scored(self.classifier, scores, k)
+            rows = zip(scores, map(np.flatnonzero, chosen), strict=True)
+            ranked = [sorted(own, key=row.__getitem__, reverse=True) for row, own in rows]
+            return {"labels": chosen, "ranked": ranked}
         decisions = self.triage.decide(scores)
         return {"labels": decisions == 1, "review": np.isnan(decisions)}
 

@@ -1,63 +1,64 @@
-"""One set of predictions measured against the labels that are known."""
+"""One set of predictions measured against the labels that are known.
+
+Labels are CSR arrays of bools, and the figures come from counts, so that the work grows with the
+true and the predicted labels and not with all of them.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse as sp
 
-from mlemb.data.dataset import present_and_unknown
 from mlemb.data.errors import warn
 from mlemb.functional import costs, metrics
 
 _COSTS = ("hamming", "f1", "jaccard", "rank", "subset")
-_DENSE_CELLS = 2**24
-_METRICS = ("micro_f1", "macro_f1", "example_f1")
+_BANDS = {"0": 0, "1-5": 5, "6-50": 50, "over 50": math.inf}
+"""The most training rows that a label of each band has."""
 
 
 def measure(
-    truth: Any, predicted: Any, labels: list[str], cost: Any, review: Any = None
+    present: Any, unknown: Any, predicted: Any, labels: list[str], cost: Any, review: Any = None
 ) -> dict[str, Any]:
     """The named costs and ``cost``, which the predictions aim at, F1, and each label's figures.
 
     With the cells that a ``Triage`` referred as ``review``, also what its promises are about.
-    Both are CSR arrays of bools.
     """
-    pooled = costs.pooled_name(cost)
     wanted = {
-        costs.name_of(each): each
+        costs.name_of(each): costs.get(each).for_labels(len(labels), labels)
         for each in (*_COSTS, cost)
         if each is not None and not costs.pooled_name(each)
     }
+    by_row, by_label = (_counts(present, unknown, predicted, axis) for axis in (1, 0))
+    by_row = by_row[by_row[:, 0] > 0]
 
-    def overall(y: Any, guess: Any, **rows: Any) -> tuple[list[Any], list[Any]]:
-        ordered = (costs.get(each).for_labels(len(labels), labels) for each in wanted.values())
-        losses = [metrics.mean_cost(y, guess, cost=each, **rows) for each in ordered]
-        return losses, [getattr(metrics, each)(y, guess, **rows) for each in _METRICS]
+    def loss(each: costs.Cost) -> float:
+        if isinstance(each, costs.CountCost):
+            known, support, chosen, hits = by_row.T.astype(float)
+            return float(np.asarray(each.from_counts(hits, support, chosen, known), float).mean())
+        truth = present.astype(np.float32) + unknown.astype(np.float32) * np.nan
+        return float(metrics.mean_cost(truth, predicted, cost=each))
 
-    (present, unknown), n = map(sp.csr_array, present_and_unknown(truth)), truth.shape[0]
-    if n * len(labels) > _DENSE_CELLS:
-        losses, scores = overall(sp.csr_array(truth), predicted)
-    else:
-        # Left to their defaults these would be constants, which XLA folds slowly, and with alarms.
-        rows = {"where": ~unknown.toarray(), "sample_weight": np.ones(n, np.float32)}
-        losses, scores = jax.jit(overall)(present.toarray(), predicted.toarray(), **rows)
-    counts = _counts(present, unknown, predicted)
-    figures = [_figures(*own) for own in counts]
+    figures = [_figures(*own) for own in by_label.tolist()]
     if idle := sum(each["known"] > 0 and math.isnan(each["f1"]) for each in figures):
         warn(f"{idle:,} label(s), never true or predicted, count as 1 in macro_f1")
     found = {
-        "n_rows": int((unknown.sum(1) < len(labels)).sum()),
-        "predicted_for": pooled or (None if cost is None else costs.name_of(cost)),
-        "costs": dict(zip(wanted, map(float, losses), strict=True)),
-        "metrics": dict(zip(_METRICS, map(float, scores), strict=True)),
+        "n_rows": len(by_row),
+        "predicted_for": None if cost is None else costs.pooled_name(cost) or costs.name_of(cost),
+        "costs": {name: loss(each) for name, each in wanted.items()},
+        "metrics": {
+            "micro_f1": _mean_f1(by_label.sum(0, keepdims=True)),
+            "macro_f1": _mean_f1(by_label[by_label[:, 0] > 0]),
+            "example_f1": _mean_f1(by_row),
+        },
         "labels": [{"label": name} | own for name, own in zip(labels, figures, strict=True)],
     }
     if review is None:
         return found
     accepted, kept = (
-        _figures(*_counts(present, unknown, each).sum(0))
+        _figures(*_counts(present, unknown, each, 0).sum(0))
         for each in (predicted, predicted + review)
     )
     referred = (kept["predicted"] - accepted["predicted"]) / kept["known"]
@@ -65,10 +66,82 @@ def measure(
     return found | {"triage": promised}
 
 
-def _counts(present: Any, unknown: Any, predicted: Any) -> np.ndarray:
-    """For each label its known, true, predicted and rightly predicted rows, shape ``(L, 4)``."""
-    cells = present, predicted > unknown, present * predicted
-    return np.column_stack([present.shape[0] - unknown.sum(0), *(each.sum(0) for each in cells)])
+def ranking_depth(unknown: Any, k: int) -> int:
+    """How many labels a row must be ranked for ``k`` of them to be known."""
+    hidden, n_labels = unknown.sum(1), unknown.shape[1]
+    return min(k + int(hidden[hidden < n_labels].max(initial=0)), n_labels)
+
+
+def measure_ranking(
+    present: Any, unknown: Any, ranked: np.ndarray, ks: Sequence[int], label_counts: Any
+) -> dict[str, Any]:
+    """Precision, recall and nDCG at each k, as ``ranking`` and ``by_frequency``.
+
+    Args:
+        present: The true labels. Those that the model lacks follow its own.
+        unknown: Which of the model's labels are unknown.
+        ranked: Each row's best scored labels, best first, ``ranking_depth`` of them.
+        ks: The numbers of labels that count.
+        label_counts: The training rows of each of the model's labels, or None for no bands.
+    """
+    rows = np.flatnonzero(unknown.sum(1) < unknown.shape[1])
+    present, unknown, ranked = present[rows], unknown[rows], ranked[rows]
+    known = ~_at(unknown, ranked)
+    order = np.argsort(~known, axis=1, kind="stable")[:, : max(ks)]
+    ranked, known = np.take_along_axis(ranked, order, 1), np.take_along_axis(known, order, 1)
+    hits = _at(present, ranked)
+    found: dict[str, Any] = {"ranking": _at_k(hits, known, present.sum(1), ks, pooled=False)}
+    if label_counts is None:
+        return found
+    counts = np.pad(label_counts, (0, present.shape[1] - len(label_counts)))
+    bands, found["by_frequency"] = np.searchsorted(list(_BANDS.values()), counts), []
+    for band, name in enumerate(_BANDS):
+        if (inside := bands == band).any():
+            n_true, own = present @ inside.astype(int), inside[ranked]
+            size = {"labels": int(inside.sum()), "support": int(n_true.sum())}
+            figures = _at_k(hits & own, known & own, n_true, ks, pooled=True)
+            found["by_frequency"].append({"training_rows": name} | size | figures)
+    return found
+
+
+def _at_k(
+    hits: np.ndarray, listed: np.ndarray, n_true: np.ndarray, ks: Sequence[int], *, pooled: bool
+) -> dict[str, float]:
+    """Means over the rows, or for precision and recall, if ``pooled``, ratios of sums."""
+    discount = 1 / np.log2(np.arange(max(hits.shape[1], n_true.max())) + 2)
+    best_gains = np.concatenate([[0], discount.cumsum()])
+    gains, share = hits * discount[: hits.shape[1]], _pooled_ratio if pooled else _mean_ratio
+    return (
+        {f"precision@{k}": share(hits[:, :k].sum(1), listed[:, :k].sum(1)) for k in ks}
+        | {f"recall@{k}": share(hits[:, :k].sum(1), n_true) for k in ks}
+        | {f"ndcg@{k}": _mean_ratio(gains[:, :k].sum(1), best_gains[n_true.clip(0, k)]) for k in ks}
+    )
+
+
+def _mean_ratio(parts: np.ndarray, wholes: np.ndarray) -> float:
+    """The mean over the rows whose ratio is not 0/0."""
+    return float(np.mean(parts[wholes > 0] / wholes[wholes > 0])) if wholes.any() else math.nan
+
+
+def _pooled_ratio(parts: np.ndarray, wholes: np.ndarray) -> float:
+    return float(parts.sum() / wholes.sum()) if wholes.any() else math.nan
+
+
+def _at(cells: Any, columns: np.ndarray) -> np.ndarray:
+    """Each row's cells in its own columns."""
+    return sp.csr_array(cells[np.arange(len(columns))[:, None], columns]).toarray()
+
+
+def _counts(present: Any, unknown: Any, predicted: Any, axis: int) -> np.ndarray:
+    """The known, true, predicted and rightly predicted cells along an axis, as four columns."""
+    sums = (each.sum(axis) for each in (present, predicted > unknown, present * predicted))
+    return np.column_stack([present.shape[axis] - unknown.sum(axis), *sums])
+
+
+def _mean_f1(counts: np.ndarray) -> float:
+    """0/0 counts as 1."""
+    _, support, chosen, hits = counts.T
+    return float(np.mean(1 - (support + chosen - 2 * hits) / np.maximum(support + chosen, 1)))
 
 
 def _figures(*counts: Any) -> dict[str, Any]:

@@ -49,14 +49,14 @@ def as_columns(
     model: DatasetModel, ids: Columns, outputs: dict[str, Any], form: str | None
 ) -> Columns:
     """The copies, the labels as ``"tags"``, ``"indicators"`` or as in training, and the scores."""
-    layout, predicted = model.layout, outputs["labels"].astype(int)
+    layout, predicted = model.layout, outputs["labels"].astype("int8")
     name, columns = layout.get("tag_column", "labels"), list(ids.items())
     if form is None and layout.get("cell_form") == "vector":
         columns.append((name, predicted.tolist()))
     elif form == "tags" or (
         form is None and (layout.get("listed_labels") or "tag_column" in layout)
     ):
-        columns.append((name, to_tags(predicted, model.labels)))
+        columns.append((name, _tags(model, outputs)))
     else:
         columns += zip(model.labels, predicted.T.tolist(), strict=True)
     if "review" in outputs:
@@ -100,11 +100,21 @@ def as_json_lines(columns: Columns) -> str:
 def as_records(model: DatasetModel, ids: Columns, outputs: dict[str, Any]) -> list[dict[str, Any]]:
     """Each row's ``id``, its ``labels`` by name, and its scores in the order of the labels."""
     fields: Columns = {"id": _records(ids)} if ids else {}
-    fields |= {kind: values.tolist() for kind, values in outputs.items()}
-    named = {
-        kind: to_tags(outputs[kind], model.labels) for kind in outputs.keys() & {"labels", "review"}
-    }
-    return _records(fields | named)
+    fields["labels"] = _tags(model, outputs)
+    for kind in outputs:
+        if kind == "review":
+            fields[kind] = to_tags(outputs[kind], model.labels)
+        elif kind not in ("labels", "ranked"):
+            fields[kind] = outputs[kind].tolist()
+    return _records(fields)
+
+
+def _tags(model: DatasetModel, outputs: dict[str, Any]) -> list[list[str]]:
+    """Each row's labels by name, best first if they were ranked."""
+    names = model.labels
+    if "ranked" in outputs:
+        return [[names[i] for i in row] for row in outputs["ranked"]]
+    return to_tags(outputs["labels"], names)
 
 
 def _records(columns: Columns) -> list[dict[str, Any]]:

@@ -1,10 +1,16 @@
 """``mlemb evaluate``."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
 import mlemb
+from mlemb.experiments import dataset_model
+
+pytestmark = pytest.mark.filterwarnings("default:.*(count as missed|never true or predicted)")
 
 
 @pytest.fixture
@@ -55,3 +61,120 @@ def test_labels_stay_text_in_latex(run, pets):
     pets.assign(tags=pets["tags"].str.replace("big", "R&D")).to_csv("pets.csv", index=False)
     assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
     assert "R\\&D & 60 & " in " ".join(run("evaluate m.mlemb pets.csv --format latex").out.split())
+
+
+@pytest.fixture
+def subjects(run):
+    """A model of tags from frequent to rare, and test rows that hold new tags too."""
+    rng = np.random.default_rng(0)
+    names = np.array([f"t{i:02}" for i in range(64)])
+    truth = rng.random((260, 64)) < 0.6 / np.arange(1, 65)
+    truth[np.arange(60), np.arange(60)], truth[:200, 60:] = True, False
+    truth[200:210, 60:], truth[-3:] = rng.random((10, 4)) < 0.5, False
+    table = pd.DataFrame(truth[:, :20] + rng.normal(size=(260, 20))).add_prefix("x")
+    table["tags"] = ["|".join(names[row]) for row in truth]
+    table[:200].to_csv("train.csv", index=False)
+    table[200:].to_csv("test.csv", index=False)
+    assert run("fit train.csv --labels tags --method plst -o m.mlemb").status == 0
+    scores = mlemb.load("m.mlemb").decision_function(table[200:])
+    return truth[200:], scores, truth[:200].sum(0)
+
+
+def test_ranking_counts_new_labels_as_missed(run, subjects):
+    truth, scores, _ = subjects
+    done = run("evaluate m.mlemb test.csv --json")
+    assert "count as missed" in done.err
+    assert len(done.json["labels"]) == 60
+    filled, padded = truth.any(1), np.pad(scores, [(0, 0), (0, 4)], constant_values=-99)
+    expected = {}
+    for k in (1, 3, 5, 20):
+        hits = np.take_along_axis(truth, np.argsort(-scores, 1)[:, :k], 1).sum(1)
+        expected[f"precision@{k}"] = hits.mean() / k
+        expected[f"recall@{k}"] = np.mean(hits[filled] / truth[filled].sum(1))
+        expected[f"ndcg@{k}"] = metrics.ndcg_score(truth[filled], padded[filled], k=k)
+    assert done.json["ranking"] == pytest.approx(expected)
+
+
+def test_bands_follow_the_training_counts(run, subjects):
+    truth, scores, counts = subjects
+    bands = run("evaluate m.mlemb test.csv --k 20 --json").json["by_frequency"]
+    listed = np.zeros_like(truth)
+    np.put_along_axis(listed, np.argsort(-scores, 1)[:, :20], True, 1)
+    padded = np.pad(scores, [(0, 0), (0, 4)], constant_values=-99)
+    limits = {"0": (0, 0), "1-5": (1, 5), "6-50": (6, 50), "over 50": (51, 200)}
+    for band, (name, (low, high)) in zip(bands, limits.items(), strict=True):
+        inside = (low <= counts) & (counts <= high)
+        own, hits = truth & inside, (truth & inside & listed).sum()
+        filled = own.any(1)
+        assert band == pytest.approx(
+            {
+                "training_rows": name,
+                "labels": inside.sum(),
+                "support": own.sum(),
+                "precision@20": hits / (listed & inside).sum() if low else None,
+                "recall@20": hits / own.sum(),
+                "ndcg@20": metrics.ndcg_score(own[filled], padded[filled], k=20),
+            }
+        )
+
+
+def test_an_old_model_has_no_bands(run, fitted):
+    model = dataset_model.DatasetModel.read(Path("m.mlemb"))
+    vars(model.classifier).pop("label_counts_", None)
+    data = mlemb.data.load("pets.csv", like=model.like_for_evaluation())
+    found = model.evaluate(data)
+    assert "by_frequency" not in found
+    assert [name for name in found["ranking"] if "ndcg" in name] == ["ndcg@1", "ndcg@3"]
+
+
+def test_ranking_passes_over_unknown_labels(run, pets, shuffled):
+    hidden = shuffled[0].astype(float)
+    hidden.loc[:9], hidden.loc[:29, "big"] = np.nan, np.nan
+    pets.drop(columns="tags").join(hidden).to_csv("test.csv", index=False)
+    scores = mlemb.load("m.mlemb").decision_function(pets)[10:]
+    truth = hidden.to_numpy()[10:]
+    first = truth[np.arange(50), np.where(np.isnan(truth), -np.inf, scores).argmax(1)]
+    found = run("evaluate m.mlemb test.csv --k 1 --json").json["ranking"]
+    assert found["precision@1"] == pytest.approx(first.mean())
+    found = run("evaluate m.mlemb test.csv --k 9 --json").json["ranking"]
+    assert found["precision@9"] == pytest.approx(np.nanmean(truth, 1).mean())
+
+
+def test_the_terminal_shows_the_labels_with_most_errors(run, subjects):
+    truth, scores, _ = subjects
+    errors = (truth[:, :60] != (scores > 0)).sum(0)
+    out = run("evaluate m.mlemb test.csv").out
+    assert "--json has all" in out
+    shown = [int(line[1:3]) for line in out.splitlines()[-20:]]
+    assert errors[shown].tolist() == sorted(errors, reverse=True)[:20]
+    assert run("evaluate m.mlemb test.csv --format markdown").out.count("\n| t") == 60
+
+
+@pytest.mark.parametrize("options", ["", "--scores"])
+def test_top_k_lists_tags_best_first(run, subjects, options):
+    expected = [[f"t{i:02}" for i in row] for row in np.argsort(-subjects[1], 1)[:, :4]]
+    rows = run(f"predict m.mlemb test.csv --top-k 4 --json {options}").json["rows"]
+    assert [row["labels"] for row in rows] == expected
+    lines = run(f"predict m.mlemb test.csv --top-k 4 {options}").out.splitlines()[1:]
+    assert [line.split(",")[0].split("|") for line in lines] == expected
+
+
+def test_a_long_run_shows_a_bar_unless_quiet(run, fitted, monkeypatch):
+    monkeypatch.setattr(dataset_model, "_PROGRESS_AFTER_SECONDS", 0)
+    assert "/60" in run("evaluate m.mlemb pets.csv").err
+    assert not run("evaluate m.mlemb pets.csv --quiet").err
+
+
+@pytest.mark.parametrize("k", ["0", "1,x", "1,"])
+def test_a_wrong_k_is_one_line(run, k):
+    assert "whole number" in run("evaluate m.mlemb pets.csv --k", k).error
+
+
+def test_new_tags_are_counted_in_a_long_table(run, pets):
+    long = pets.assign(tags=pets["tags"].str.split("|")).explode("tags")
+    long.to_csv("long.csv", index=False)
+    assert run("fit long.csv --labels tags --key id --method plst -o m.mlemb").status == 0
+    pd.concat([long, pets.assign(tags="new")]).to_csv("test.csv", index=False)
+    found = run("evaluate m.mlemb test.csv --json").json
+    sizes = long.groupby("id").size()
+    assert found["ranking"]["recall@3"] == pytest.approx((sizes / (sizes + 1)).mean())

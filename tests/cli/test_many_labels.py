@@ -3,8 +3,7 @@
 import pytest
 
 from mlemb.data import dataset
-from mlemb.experiments import dataset_model, evaluation
-from mlemb.functional.metrics import sets
+from mlemb.experiments import dataset_model
 
 
 @pytest.mark.parametrize(
@@ -12,6 +11,7 @@ from mlemb.functional.metrics import sets
     [
         "describe pets.csv --labels tags",
         "predict m.mlemb pets.csv --id id",
+        "predict m.mlemb pets.csv --top-k 2",
         "evaluate m.mlemb pets.csv",
         "reasons m.mlemb pets.csv --row 3",
     ],
@@ -21,6 +21,5 @@ def test_sparse_labels_change_no_output(run, fitted, monkeypatch, command):
     assert expected.status == 0
     monkeypatch.setattr(dataset, "MAX_LABEL_CELLS", 0)
     monkeypatch.setattr(dataset_model, "_BLOCK_LABELS", 100)
-    monkeypatch.setattr(evaluation, "_DENSE_CELLS", 0)
-    monkeypatch.setattr(sets, "rows_per_block", lambda width: 25)
+    monkeypatch.setattr(dataset_model, "_BLOCK_ROWS", 25)
     assert run(command).out == expected.out

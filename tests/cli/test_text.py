@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyClassifier
 
 import mlemb
+from mlemb.data import dataset
+from mlemb.experiments.dataset_model import DatasetModel
 
 FIT = 'fit notes.csv --labels tags -o m.mlemb --set members=["ngrams","keywords","mentions"]'
 
@@ -29,7 +32,7 @@ def test_the_text_options_reach_the_model(run, notes, tiny_bert):
     done = run(f"{FIT} --descriptions labels.csv --json --text-model", tiny_bert).json
     assert done["columns"][0]["note"] == "kept as text"
     model = mlemb.load("m.mlemb")[-1]
-    assert model.descriptions_ == ["bird", "a cat, or a kitten", "dog", "red"]
+    assert model.descriptions == {"cat": ["a cat, or a kitten"], "dog": []}
     assert model.text_model_ == mlemb.TextModel.load(tiny_bert)
     rows = run("predict m.mlemb notes.csv --json").json["rows"]
     assert ["|".join(row["labels"]) for row in rows] == notes["tags"].tolist()
@@ -48,8 +51,38 @@ def test_a_model_predicts_with_a_copy_of_its_text_model(run, notes, tiny_bert, m
 
 
 def test_issues_takes_the_text_options(run, notes):
-    Path("labels.csv").write_text("label,description\ncow,a calf\n")
-    assert "'cow'" in run("issues notes.csv --labels tags --descriptions labels.csv").error
+    Path("labels.csv").write_text("label,description\nCAT,a kitten\n")
+    assert "'CAT'" in run("issues notes.csv --labels tags --descriptions labels.csv").error
+
+
+@pytest.mark.parametrize("most_cells", [0, 10**6])
+def test_described_tags_with_no_rows_are_appended(run, notes, monkeypatch, most_cells):
+    class Described(DummyClassifier):
+        def __init__(self, descriptions=None):
+            self.descriptions = descriptions
+
+        def fit(self, X, y):
+            self.y_ = y
+            return self
+
+    monkeypatch.setattr(dataset, "MAX_LABEL_CELLS", most_cells)
+    data = mlemb.data.load("notes.csv", labels="tags")
+    model = DatasetModel.fit(Described({"cow": ["a calf"], "cat": [], "ant": []}), data, {})
+    y = model.classifier.y_
+    assert list(y) == model.labels == ["bird", "cat", "dog", "red", "cow", "ant"]
+    assert y.to_numpy().sum(0).tolist() == [*notes["tags"].str.get_dummies().sum(), 0, 0]
+    assert all(isinstance(kind, pd.SparseDtype) == (most_cells == 0) for kind in y.dtypes)
+    assert len(data.layout["label_names"]) == 4
+
+
+def test_fit_reports_appended_tags_but_refuses_an_unknown_column(run, notes):
+    Path("labels.csv").write_text("label,description\ncats,kittens\n")
+    done = run(f"{FIT} --descriptions labels.csv")
+    assert "Appended 1 described label(s) with no rows: 'cats'." in done.out, done.err
+    assert run("predict m.mlemb notes.csv --json").json["labels"][-1] == "cats"
+    notes[["note"]].join(notes["tags"].str.get_dummies()).to_csv("wide.csv", index=False)
+    error = run("fit wide.csv --labels last:4 --descriptions labels.csv -o wide.mlemb").error
+    assert "did you mean 'cat'" in error
 
 
 @pytest.mark.parametrize(
@@ -59,7 +92,8 @@ def test_issues_takes_the_text_options(run, notes):
         ("--method plst --text-model x", "--text-model is for mincost"),
         ("--kind note=skip --text-model x", "--kind NAME=text"),
         ("--text-model /no/such/folder", "folder"),
-        ("--descriptions notes.csv", "lacks the columns 'label', 'description'"),
+        ("--descriptions notes.csv", "the columns are 'note', 'size', 'tags'"),
+        ("--method dual --fine-tune", "--fine-tune is for mincost, not dual"),
     ],
 )
 def test_a_mistake_is_one_line(run, notes, options, cause):
