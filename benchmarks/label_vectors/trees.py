@@ -68,7 +68,8 @@ def _pairs(X: sp.csr_matrix) -> Iterator[list[tuple[int, float]]]:
 
 
 def _texts(records: pd.DataFrame) -> pd.Series:
-    return records["title"] + " " + records["abstract"]
+    """The title counts twice: the trees rank much worse where it is lost in the abstract."""
+    return (records["title"] + " ") * 2 + records["abstract"]
 
 
 def main(method: str, ranked: str) -> None:
