@@ -13,6 +13,7 @@ from .estimators.base import DivergenceError as DivergenceError
 from .estimators.binary_relevance import BinaryRelevance as BinaryRelevance
 from .estimators.c2ae import C2AE as C2AE
 from .estimators.clems import CLEMS as CLEMS
+from .estimators.dual_encoder import DualEncoder as DualEncoder
 from .estimators.facle import FaCLE as FaCLE
 from .estimators.mincost import MinCostClassifier as MinCostClassifier
 from .estimators.neighbors import LMkNN as LMkNN

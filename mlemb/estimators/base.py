@@ -15,9 +15,9 @@ from tqdm import tqdm
 
 from mlemb._settings import Rule, check_settings
 from mlemb.data import conversions
-from mlemb.estimators import label_checks, validation
+from mlemb.estimators import label_checks, naming, validation
 from mlemb.estimators.decoders import Threshold
-from mlemb.estimators.fit import Decoder, Fit, Goal, Job
+from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, Job
 from mlemb.estimators.inputs import AsGiven
 from mlemb.features.scaling import Features, Scaler, Unscaled
 from mlemb.functional import metrics
@@ -28,7 +28,7 @@ from mlemb.rules import Graph, Rules
 from mlemb.training import Report, TrainingData
 from mlemb.training.loop import Progress
 
-_PROGRESS_AFTER_SECONDS = 5
+_PROGRESS_AFTER_SECONDS = 3
 _MIN_HELD_OUT = 8
 _MAX_HELD_OUT = 4096
 
@@ -58,6 +58,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         takes_unknown: Whether it trains on unknown labels. If not, they are refused by name.
         reads_text: Whether it takes raw text. If not, the commands give it the tf-idf of words.
         fit_: The fitted features, members and decoder.
+        label_counts_: How many training rows have each label.
         seed_: The seed that ``random_state`` gave.
     """
 
@@ -103,6 +104,16 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         ``as_sparse`` gives a CSR array, for which no dense one of that shape is ever made.
         """
         return self._predict(X, self._goal(), as_names, as_sparse)
+
+    def top_k(self, X: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's ``k`` best labels, best first. A ``k`` above the number of labels gives all.
+
+        Returns:
+            The labels' indices, and their probabilities if the model has ``predict_proba`` and
+            otherwise their ``decision_function``. Each has shape ``(n, k)``.
+        """
+        check_is_fitted(self, "fit_")
+        return self._decode(X, self._rank, Goal(rules=self._graph), k)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Example-based F1, over the known labels."""
@@ -162,26 +173,42 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         groups: Any = None,
     ) -> tuple[Features, Sample]:
         """Check and transform rows. Without fitted ``features``, they are those of a new fit."""
-        check_settings(self, self._rules)
-        X = self._check_features(X, features)
+        sample = self._check(X, y, sample_weight, usable, features, groups)
         if features is None:
-            y = conversions.from_tags(y)
-            labels = label_checks.check_labels(y, sparse=self._takes_sparse_labels)
+            features, X = self._fit_transform(sample)
+            return features, sample.replace(X=X)
+        return features, sample.replace(X=features.transform(sample.X))
+
+    def _check(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        usable: Callable[[Sample], Sample],
+        features: Features | None = None,
+        groups: Any = None,
+    ) -> Sample:
+        check_settings(self, self._rules)
+        X, sparse = self._check_features(X, features), self._takes_sparse_labels
+        if features is None:
+            given, y = y, conversions.from_tags(y)
+            if hasattr(y, "columns") and not hasattr(given, "columns"):
+                y = naming.with_described(y, getattr(self, "descriptions", None))
+            labels = label_checks.check_labels(y, sparse=sparse)
             self._describe_labels(y, labels)
             if (graph := self._graph) is not None:
                 label_checks.warn_of_broken_rules(labels, graph)
+            self._draw_seed()
         else:
-            labels = label_checks.check_labels(self._same_labels(y), n_labels=self.n_labels_)
+            y = self._same_labels(y)
+            labels = label_checks.check_labels(y, n_labels=self.n_labels_, sparse=sparse)
         if X.shape[0] != (n := labels.shape[0]):
             raise ValueError(f"X has {X.shape[0]} rows, but y has {n}.")
         weights = validation.check_weights(sample_weight, n)
-        groups = validation.check_groups(groups, n)
-        sample = usable(Sample(X, labels, weights, np.arange(n), groups))
-        if features is None:
-            features, X = self._fit_transform(sample)
-            self.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
-            return features, sample.replace(X=X)
-        return features, sample.replace(X=features.transform(sample.X))
+        return usable(Sample(X, labels, weights, np.arange(n), validation.check_groups(groups, n)))
+
+    def _draw_seed(self) -> None:
+        self.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
 
     @property
     def _takes_sparse_labels(self) -> bool:
@@ -230,7 +257,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
                 raise self._divergence(report.history["step"][done][-1])
             self.history_ = {name: values[done] for name, values in report.history.items()}
             self.best_step_ = int(report.best_step)
-        self.fit_ = Fit(plan.features, *self.assemble(plan.sample, models), models.get("model"))
+        self.fit_ = self._assembled(plan, models)
+
+    def _assembled(self, plan: Plan, models: dict[str, Any]) -> Fit:
+        return Fit(plan.features, *self.assemble(plan.sample, models), models.get("model"))
 
     def _divergence(self, step: float) -> DivergenceError:
         return DivergenceError(
@@ -239,12 +269,15 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def _describe_labels(self, y: Any, labels: np.ndarray) -> None:
-        self.n_labels_, self.label_dtype_ = labels.shape[1], labels.dtype.name
-        # scikit-learn would read arange(1) and arange(2) as the classes of one binary target.
-        n = self.n_labels_
-        self.classes_ = np.tile([0, 1], (n, 1)) if n <= 2 else np.arange(n)
+        self._set_label_count(labels.shape[1])
+        self.label_dtype_ = labels.dtype.name
+        self.label_counts_ = np.asarray((labels == 1).sum(0), int)
         if hasattr(y, "columns"):
             self.label_names_ = np.array([str(name) for name in y.columns], object)
+
+    def _set_label_count(self, n: int) -> None:
+        # scikit-learn would read arange(1) and arange(2) as the classes of one binary target.
+        self.n_labels_, self.classes_ = n, np.tile([0, 1], (n, 1)) if n <= 2 else np.arange(n)
 
     @property
     def _graph(self) -> Graph | None:
@@ -277,9 +310,9 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
     def _to_data(self, sample: Sample) -> TrainingData:
         return sample.to_data()
 
-    def _hold_out(self, sample: Sample) -> tuple[Sample, Sample | None]:
-        n = len(sample.labels)
-        size = min(int(self.validation_fraction * n), _MAX_HELD_OUT)
+    def _hold_out(self, sample: Sample, most: int = _MAX_HELD_OUT) -> tuple[Sample, Sample | None]:
+        n = len(sample.weights)
+        size = min(int(self.validation_fraction * n), most)
         if size < _MIN_HELD_OUT:
             return sample, None
         order = np.random.default_rng(self.seed_).permutation(n)
@@ -306,6 +339,20 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         """Pass rows through the features and the members to a function of their evidence."""
         X, width = self._features(X), len(self.fit_.members) * 2 * self.n_labels_
         return rows.in_parts(lambda part: decode(self.fit_.evidence(part), *arguments), X, width)
+
+    def _rank(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
+        k = min(validation.check_count(k, "k"), self.n_labels_)
+        indices, scores = self.fit_.decoder.top_k(evidence, goal, k)
+        return indices.astype(int), scores
+
+    def _ranked_and_predicted(self, X: Any, k: int, cost: Any = None) -> tuple[Any, ...]:
+        """``top_k``, and the predicted labels as a CSR array, from one pass of the members."""
+        decoder, goal = self._fitted.decoder, self._goal(cost)
+
+        def decode(evidence: Evidence) -> tuple[Any, ...]:
+            return *self._rank(evidence, goal, k), sp.csr_array(decoder.predict(evidence, goal))
+
+        return self._decode(X, decode)
 
     def _compared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
         check_is_fitted(self, "fit_")
@@ -342,13 +389,14 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         return y
 
     @contextmanager
-    def _progress(self) -> Iterator[Progress | None]:
+    def _progress(self, stage: str = "") -> Iterator[Progress | None]:
         """A bar on standard error: at once if ``verbose``, and for ``"auto"`` on long fits."""
         if not self.verbose:
             yield None
             return
         delay = _PROGRESS_AFTER_SECONDS if self.verbose == "auto" else 0
-        with tqdm(desc=type(self).__name__, unit="step", delay=delay, leave=not delay) as bar:
+        title = f"{type(self).__name__} {stage}".strip()
+        with tqdm(desc=title, unit="step", delay=delay, leave=not delay) as bar:
 
             def show(done: int, total: int) -> None:
                 bar.total = total

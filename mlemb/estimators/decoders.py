@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mlemb.estimators.fit import Decoder, Evidence, Goal, finite
+from mlemb.estimators.fit import Decoder, Evidence, Goal, best_first, finite
 from mlemb.functional import costs
 from mlemb.functional.decoding import allowed, candidate_margins
 from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.members import rows
-from mlemb.methods import mincost, open_decoding
+from mlemb.methods import dual_encoder, mincost, open_decoding
 from mlemb.methods.mincost.combining import OutOfFold
 from mlemb.rules import Graph
 from mlemb.training.data import bucket, pad_rows
@@ -29,6 +29,25 @@ class Threshold(Decoder):
         return (
             scores if goal.rules is None else rows.apply(_obeying, None, scores, rules=goal.rules)
         )
+
+
+@dataclass(frozen=True)
+class LabelTable(Decoder):
+    """Scores a row's vector against a dual encoder's table of labels."""
+
+    head: dual_encoder.Head
+
+    def scores(self, evidence: Evidence, goal: Goal) -> np.ndarray:
+        """Every label's score, changed as far as the rules demand."""
+        scores = rows.apply(dual_encoder.Head.scores, rows.on_device(self.head), evidence["rows"])
+        return scores if goal.rules is None else Threshold().scores({"rows": scores}, goal)
+
+    def top_k(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Without rules, no row needs a score for every label."""
+        if goal.rules is not None:
+            return super().top_k(evidence, goal, k)
+        head = rows.on_device(self.head)
+        return rows.apply(dual_encoder.Head.top_k, head, evidence["rows"], k=k)
 
 
 @dataclass(frozen=True)
@@ -112,15 +131,15 @@ class LeastCost(Decoder):
         """The best sets, and their expected costs."""
         limits = {"min_labels": goal.min_labels, "max_labels": goal.max_labels}
         labels, risks = self._run(mincost.decide, evidence, goal.rules, goal.cost, **limits)
-        if goal.rules is not None and goal.min_labels and np.isposinf(risks).any():
-            raise ValueError(
-                f"No set of min_labels={goal.min_labels} was found that the rules allow."
-            )
-        return labels, finite(risks)
+        return checked_decision(labels, risks, goal)
 
     def scores(self, evidence: Evidence, goal: Goal) -> np.ndarray:
         """Each label's probability, less 1 where it is not in the best set."""
         return self.probabilities(evidence, goal.rules) - ~self.predict(evidence, goal)
+
+    def top_k(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest labels, and their probabilities."""
+        return best_first(self.probabilities(evidence, goal.rules), k)
 
     def predict(self, evidence: Evidence, goal: Goal) -> np.ndarray:
         """The best sets."""
@@ -141,6 +160,13 @@ class LeastCost(Decoder):
             columns[..., np.equal(self.columns, name)] = np.atleast_3d(found)
         model = rows.on_device(self.model).replace(rules=rules)
         return rows.apply(function, model, columns, *others, **static)
+
+
+def checked_decision(labels: Any, risks: Any, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
+    """Sets and their expected costs, unless the goal could not be met."""
+    if goal.rules is not None and goal.min_labels and np.isposinf(risks).any():
+        raise ValueError(f"No set of min_labels={goal.min_labels} was found that the rules allow.")
+    return labels, finite(risks)
 
 
 def _obeying(_: None, scores: Array, rules: Graph) -> Array:

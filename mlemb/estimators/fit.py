@@ -14,7 +14,7 @@ from mlemb.members import rows
 from mlemb.rules import Graph
 from mlemb.training import TrainingData
 
-Evidence: TypeAlias = dict[str, np.ndarray]
+Evidence: TypeAlias = dict[str, Any]
 """What each member says of some rows, by its name."""
 
 
@@ -56,6 +56,10 @@ class Decoder(abc.ABC):
         """The label sets, as bools."""
         return self.scores(evidence, goal) > 0
 
+    def top_k(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's best labels and their scores, best first, each of shape ``(n, k)``."""
+        return best_first(self.scores(evidence, goal), k)
+
     def best_sets(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's best sets ``(n, k, L)`` and their measures ``(n, k)``, if it can tell."""
         raise NotImplementedError
@@ -79,7 +83,18 @@ class Fit:
 
     def evidence(self, X: Any) -> Evidence:
         """What each member says of rows that ``features`` has transformed."""
-        return {name: finite(rows.evidence(member, X)) for name, member in self.members.items()}
+        found = {name: rows.evidence(member, X) for name, member in self.members.items()}
+        return {name: jax.tree.map(finite, each) for name, each in found.items()}
+
+
+def best_first(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of each row's ``k`` highest scores, and those. Of equals, the first."""
+    least = np.partition(scores, -k, 1)[:, -k, None]
+    above, tied = scores > least, scores == least
+    chosen = above | (tied & (tied.cumsum(1) <= k - above.sum(1, keepdims=True)))
+    columns, found = chosen.nonzero()[1].reshape(-1, k), scores[chosen].reshape(-1, k)
+    order = np.argsort(-found, 1, kind="stable")
+    return np.take_along_axis(columns, order, 1), np.take_along_axis(found, order, 1)
 
 
 def finite(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from mlemb.members.rows import Inputs
+from mlemb.features.inputs import Inputs
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The estimator that predicts the label set of least expected cost."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -14,22 +15,24 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 from mlemb._settings import COUNT, MODEL, Rule, either
-from mlemb.estimators import blending, texts
+from mlemb.estimators import blending, candidates, naming, texts
 from mlemb.estimators.base import Plan
+from mlemb.estimators.candidates import AmongCandidates, ByName
 from mlemb.estimators.decoders import LeastCost
-from mlemb.estimators.fit import Decoder, Evidence, Goal, Job
+from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, Job
 from mlemb.estimators.mixins import CostSensitive
 from mlemb.estimators.validation import check_cost, check_count
 from mlemb.features import Features
 from mlemb.features.documents import Documents, as_documents
+from mlemb.features.inputs import Inputs
 from mlemb.features.text import TextFeatures, Views
+from mlemb.features.tokens import TokenFeatures
 from mlemb.functional import metrics
 from mlemb.functional.costs import Cost, CostLike, pooled_name
 from mlemb.functional.decoding import prices_for_f1
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.members import Sample
 from mlemb.members.choice import choose, take_sparse_labels
-from mlemb.members.rows import view
 from mlemb.methods import label_errors, mincost
 from mlemb.methods.mincost.combining import OutOfFold
 from mlemb.training.data import bucket, pad_rows
@@ -47,7 +50,8 @@ class MinCostClassifier(CostSensitive):
     A blend of models, weighed and calibrated out of fold, estimates the distribution of label sets
     for each row. The decision is exact under that distribution for Hamming loss, prices, rank loss
     and F-beta, and searched for any other cost. It needs no tuning, and takes sparse features,
-    raw text, unknown labels and row weights.
+    raw text, unknown labels and row weights. With many labels, the members propose candidates for
+    each row, and one stack for all labels scores those.
 
     Args:
         cost: A cost, its name, or a JAX function of one true and one predicted label vector. The
@@ -69,8 +73,8 @@ class MinCostClassifier(CostSensitive):
         text_model: For raw text, a pretrained model whose embeddings join the n-grams: its name on
             Hugging Face, its folder, or a ``TextModel``.
         fine_tune: Train that model on the texts, in place of keeping it frozen.
-        descriptions: For raw text, a dict that says in words what some labels mean. The others go
-            by their names.
+        descriptions: For raw text, a dict that says in words what some labels mean, in one text
+            or several. The others go by their names.
 
     Example:
         >>> X, y = np.repeat(np.eye(3), 9, 0), np.repeat([[1, 0], [0, 1], [1, 1]], 9, 0)
@@ -119,6 +123,34 @@ class MinCostClassifier(CostSensitive):
     ) -> Any:
         """Predict for the estimator's cost or another: an array ``(n, L)``, names, or CSR."""
         return self._predict(X, self._goal(cost), as_names, as_sparse)
+
+    def add_labels(self, labels: Any) -> Self:
+        """Append labels that have no rows. If that fails, the model stays as it was.
+
+        They are scored by how a text matches their names, calibrated on the labels that have rows.
+        A later ``fit`` starts afresh.
+
+        Args:
+            labels: Names, or a dict from each name to a description or a list of them.
+        """
+        fit, fresh = self._fitted, copy.copy(self)
+        new = naming.check_new(labels, self._label_names)
+        is_ready = isinstance(fit.features, TokenFeatures) and fit.features.n_texts
+        if not is_ready and not hasattr(self, "by_name_"):
+            raise ValueError(
+                "This model's file is too old for add_labels. Fit it again."
+                if isinstance(fit.features, TextFeatures)
+                else "add_labels compares names with raw text, but this model's rows have none."
+            )
+        if new:
+            if not isinstance(fit.decoder, AmongCandidates):
+                fit = candidates.beside_names(
+                    fit, self.by_name_, self.label_counts_ > 0, self.seed_
+                )
+            naming.note_new(fresh, new)
+            fresh.fit_ = candidates.with_labels(fit, list(new.values()))
+        self._become(fresh)
+        return self
 
     def expected_cost(self, X: Any, cost: CostLike | None = None) -> np.ndarray:
         """What each row's prediction is expected to cost, shape ``(n,)``."""
@@ -205,9 +237,12 @@ class MinCostClassifier(CostSensitive):
     def members_(self) -> pd.DataFrame:
         """By member: where it ``runs``, its ``weight``, and its out-of-fold log ``loss``.
 
-        A member that added nothing is ``"dropped"``.
+        A member that added nothing is ``"dropped"``. One that proposes candidates has no loss.
         """
-        decoder, stack = self._decoder, self._decoder.model.stack
+        if (decoder := self._stacked) is None:
+            shares = pd.Series(self._decoder.weights).rename_axis("member")
+            return pd.DataFrame({"runs": "jax", "weight": shares, "loss": np.nan})
+        stack = decoder.model.stack
         columns = decoder.columns[: len(stack.used)]
         weights = pd.Series(stack.shared[: len(columns)] * stack.used, columns)
         table = weights.groupby(level=0, sort=False).sum().to_frame("weight").rename_axis("member")
@@ -229,17 +264,21 @@ class MinCostClassifier(CostSensitive):
         """
         judged = self._out_of_fold
         index = pd.Index(judged.rows, name="row")
-        return pd.DataFrame(judged.probabilities, index, self._label_names).sort_index()
+        names = self._label_names[: judged.probabilities.shape[1]]
+        return pd.DataFrame(judged.probabilities, index, names).sort_index()
 
     @property
-    def model_(self) -> mincost.Model:
-        """The pure model, for ``mlemb.methods.mincost``. It takes scaled features."""
-        in_jax = [member for member in self._fitted.members.values() if not member.on_host]
-        dropped = [
-            i for i, name in enumerate(self._decoder.columns) if name not in self.fit_.members
-        ]
+    def model_(self) -> Any:
+        """The pure model, for ``mlemb.methods.mincost``. It takes scaled features.
+
+        With many labels it is a pytree whose ``evidence`` gives each row's candidates.
+        """
+        if (decoder := self._stacked) is None:
+            return self.fit_.members["candidates"]
+        in_jax = [member for member in self.fit_.members.values() if not member.on_host]
+        dropped = [i for i, name in enumerate(decoder.columns) if name not in self.fit_.members]
         return mincost.with_members(
-            self._decoder.model.replace(dropped=tuple(dropped), rules=self._graph), in_jax
+            decoder.model.replace(dropped=tuple(dropped), rules=self._graph), in_jax
         )
 
     @property
@@ -252,12 +291,29 @@ class MinCostClassifier(CostSensitive):
         if not pooled_name(self.cost):
             _check_cost(self.cost, _some_sets(sample.labels), self._names)
         size_limits(self.n_labels_, self.min_labels, self.max_labels)
+        if isinstance(sample.X, Inputs):
+            return {}
         return blending.jobs(self._members(sample), sample, self.seed_, bool(self.data_parallel))
 
     def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
         """Fit the host's members, and then the stack and the joint model to all evidence."""
-        self.n_rows_ = len(sample.weights)
         return blending.assemble(self._members(sample), sample, self.seed_, models)
+
+    def _assembled(self, plan: Plan, models: dict[str, Any]) -> Fit:
+        features, sample, _ = plan
+        self.n_rows_, self._calibration = len(sample.weights), None
+        if isinstance(features, TokenFeatures):
+            with self._progress() as progress:
+                *parts, self._calibration = candidates.fit(self, sample, features, progress)
+            return Fit(features, *parts)
+        fit = super()._assembled(plan, models)
+        if not isinstance(features, TextFeatures):
+            return fit
+        self.by_name_ = ByName.fit(sample, self.descriptions_, features.model, self.seed_)
+        has_rows = self.label_counts_ > 0
+        if all(has_rows | [not texts for texts in self.descriptions_]):
+            return fit
+        return candidates.beside_names(fit, self.by_name_, has_rows, self.seed_)
 
     def _results(self, plan: Plan) -> dict[str, Any]:
         if not plan.jobs:
@@ -283,7 +339,9 @@ class MinCostClassifier(CostSensitive):
         return self._decode(X, decode)
 
     def _warn_of_few_rows(self) -> None:
-        if (judged := self._decoder.out_of_fold) and judged.weights.sum() < _FEW_ROWS:
+        if (
+            judged := self._stacked and self._stacked.out_of_fold
+        ) and judged.weights.sum() < _FEW_ROWS:
             warnings.warn(
                 f"Expected costs from {judged.weights.sum():.0f} effective training rows are "
                 "guesses, and probably too low.",
@@ -291,6 +349,8 @@ class MinCostClassifier(CostSensitive):
             )
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
+        if isinstance(fitted, TokenFeatures):
+            return texts.as_rows(self, X, fitted)
         if fitted is None and (documents := as_documents(X)) is not None:
             self.n_features_in_ = documents.shape[1]
             return documents
@@ -303,11 +363,20 @@ class MinCostClassifier(CostSensitive):
         return super()._check_features(X, fitted)
 
     def _fit_transform(self, sample: Sample) -> tuple[Features, Any]:
-        if not isinstance(sample.X, Documents):
+        X, is_usual = sample.X, self.members is None and self._takes_sparse_labels
+        has_candidates = is_usual and candidates.is_worthwhile(X, sample.labels)
+        if not isinstance(X, Documents) and not has_candidates:
             return super()._fit_transform(sample)
-        self.descriptions_ = texts.describe(self._label_names, self.descriptions)
+        self.descriptions_ = naming.describe(self._label_names, self.descriptions)
         self.text_model_ = texts.load(self.text_model, self.fine_tune, len(sample.weights))
         frozen = None if self.fine_tune else self.text_model_
+        if has_candidates:
+            X = X if isinstance(X, Documents) else Documents.of_numbers(X)
+            options = {"scale": self.scale, "model": frozen, "keep_terms": True}
+            with self._progress("reading") as progress:
+                return TokenFeatures.fit_transform(
+                    X, sample.weights, self.descriptions_, progress=progress, **options
+                )
         return TextFeatures.fit_transform(
             sample.X, sample.weights, frozen, self.scale, self.verbose
         )
@@ -317,7 +386,12 @@ class MinCostClassifier(CostSensitive):
             raise ValueError("Give members or estimator, not both: list the estimator in members.")
         usual, for_text = self._usual_members(sample), {}
         if isinstance(sample.X, Views):
-            settings = self.descriptions_, self.text_model_, self.fine_tune, self.verbose
+            settings = (
+                [each[0] if each else "" for each in self.descriptions_],
+                self.text_model_,
+                self.fine_tune,
+                self.verbose,
+            )
             for_text = texts.members(sample.X, *settings, sample.has_sparse_labels)
             if self.estimator == "blend":
                 usual = [*texts.worth_their_time(usual, sample.X), *for_text]
@@ -333,35 +407,45 @@ class MinCostClassifier(CostSensitive):
         return take_sparse_labels(self.members)
 
     def _usual_members(self, sample: Sample) -> list[Any]:
-        if sample.has_sparse_labels:
-            return ["shortlist", "low_rank"] + ["forest"] * (not sp.issparse(view(sample.X)))
         if self.estimator != "blend":
             return ["kernel", "network"] if self.estimator == "jax" else [self.estimator]
-        size = max(sample.labels.size / 4, sample.X.shape[1] * self.n_labels_)
+        size = max(len(sample.weights) * self.n_labels_ / 4, sample.X.shape[1] * self.n_labels_)
         is_small = size <= _LINEAR_SIZE and self.n_labels_ <= _LINEAR_LABELS
         return ["kernel", "network", "forest", "boosting"] + ["linear"] * is_small
 
     @property
-    def _decoder(self) -> LeastCost:
-        return cast(LeastCost, self._fitted.decoder)
+    def _decoder(self) -> Any:
+        return self._fitted.decoder
+
+    @property
+    def _stacked(self) -> LeastCost | None:
+        """The decoder of a blend whose members score every label."""
+        decoder = self._decoder
+        return decoder.stacked if isinstance(decoder, AmongCandidates) else decoder
 
     @property
     def _out_of_fold(self) -> OutOfFold:
-        if (judged := self._decoder.out_of_fold) is None:
+        if self._stacked is None and (kept := vars(self).get("_calibration")):
+            return candidates.out_of_fold(kept, self._decoder.sets)
+        if (judged := self._stacked and self._stacked.out_of_fold) is None:
             raise AttributeError("This model's file holds no out-of-fold results. Fit it again.")
         return judged
 
     def _judged(self, purpose: str) -> OutOfFold:
-        if (judged := self._decoder.out_of_fold) is None or judged.labels is None:
-            raise ValueError(f"This model's file is too old for {purpose}. Fit it again.")
+        if (judged := getattr(self, "_out_of_fold", None)) is None or judged.labels is None:
+            problem = "is too old" if self._stacked else "holds no training rows"
+            raise ValueError(f"This model's file {problem} for {purpose}. Fit it again.")
         return judged
 
     def _goal(self, cost: CostLike | None = None) -> Goal:
         cost = self.cost if cost is None else cost
-        if name := pooled_name(cost):
-            cost = _prices_for(name, self._judged(name))
-        seen = self._decoder.model.joint.seen
-        sets = seen.sets[: max(np.count_nonzero(seen.counts), 1)]
+        decoder, name = self._decoder, pooled_name(cost)
+        if isinstance(decoder, AmongCandidates):
+            cost, sets = decoder.prices.get(name, cost), np.eye(2, self.n_labels_)
+        else:
+            cost = _prices_for(name, self._judged(name)) if name else cost
+            seen = decoder.model.joint.seen
+            sets = seen.sets[: max(np.count_nonzero(seen.counts), 1)]
         resolved = _check_cost(cost, sets, self._names)
         return Goal(resolved, self.min_labels, self.max_labels, self._graph)
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from mlemb.estimators import explanation, label_checks, validation
 from mlemb.estimators.base import MultiLabelClassifier
-from mlemb.estimators.fit import Goal
+from mlemb.estimators.fit import Evidence, Goal
 from mlemb.functional import costs, metrics
 from mlemb.members import rows
 from mlemb.training import Settings
@@ -71,7 +71,15 @@ class Probabilistic(MultiLabelClassifier):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each label's probability, shape ``(n, L)``, strictly between 0 and 1."""
-        return expit(np.clip(self.decision_function(X).astype(float), -700, 36))
+        return _probabilities(self.decision_function(X))
+
+    def _rank(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
+        indices, scores = super()._rank(evidence, goal, k)
+        return indices, _probabilities(scores) if hasattr(self, "predict_proba") else scores
+
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    return expit(np.clip(logits.astype(float), -700, 36))
 
 
 class CostSensitive(MultiLabelClassifier):

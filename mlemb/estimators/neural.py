@@ -1,7 +1,6 @@
 """What FaCLE, TSLE, C2AE and binary relevance share: encoders, warm starts and streams."""
 
 import copy
-import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -24,9 +23,9 @@ from mlemb.estimators.label_checks import known_labels
 from mlemb.estimators.mixins import Trained
 from mlemb.estimators.stream import Stream
 from mlemb.features import Features
-from mlemb.features.scaling import Scaler
+from mlemb.features.inputs import Inputs
+from mlemb.features.scaling import Scaler, for_later_rows
 from mlemb.members import Sample
-from mlemb.members.rows import Inputs
 from mlemb.methods._shared import initialize, unknown_labels_error
 from mlemb.networks import Encoder
 from mlemb.networks.transformer import Transformer
@@ -38,7 +37,6 @@ from mlemb.training.loop import Progress
 _ASSEMBLED = ("fit_", "history_", "best_step_", "candidates_", "embedding_")
 # What a method's init estimates from the rows, and one batch would estimate worse.
 _ESTIMATED = ("l2", "label_prior", "unit")
-_FEW_ROWS = 8
 _NEW_TAGS = "; to learn them, name all labels in classes= in a new model's first partial_fit"
 # TSLE's own choice of l2 falls with the root of the number of rows, which a stream does not tell.
 _ASSUMED_ROWS = 2**14
@@ -145,8 +143,8 @@ class Neural(Trained):
             self._has_share = shares.are_shares(sample, **names)
         return super()._usable(sample)
 
-    def _hold_out(self, sample: Sample) -> tuple[Sample, Sample | None]:
-        kept, held_out = super()._hold_out(sample)
+    def _hold_out(self, sample: Sample, *limit: int) -> tuple[Sample, Sample | None]:
+        kept, held_out = super()._hold_out(sample, *limit)
         return (sample, None) if self._total(held_out is None) else (kept, held_out)
 
     def _to_data(self, sample: Sample) -> training.TrainingData:
@@ -198,7 +196,7 @@ class Neural(Trained):
             y = from_tags(y, self._label_names, _NEW_TAGS)
         features, sample = self._read(X, y, sample_weight, self._usable_batch, earlier)
         if earlier is None and isinstance(features, Scaler):
-            features = _for_later_rows(features, len(sample.labels))
+            features = for_later_rows(features, len(sample.labels))
         config = self._stream_config(sample, start)
         init_key, key = jax.random.split(jax.random.key(self.seed_))
         init, given = self.implementation.init, config
@@ -259,17 +257,6 @@ class Neural(Trained):
         self._finish(
             Plan(stream.features, sample, {}), {"model": stream.model(self.implementation)}
         )
-
-
-def _for_later_rows(scaler: Scaler, n_rows: int) -> Scaler:
-    """A column that the first batch shows as constant may vary later, so it must not be dropped."""
-    if n_rows < _FEW_ROWS:
-        warnings.warn(
-            f"The first batch sets the scaling for good, and has only {n_rows} rows. Begin with a "
-            "larger one, or scale the features yourself and set scale=False.",
-            stacklevel=4,
-        )
-    return dataclasses.replace(scaler, factor=np.where(scaler.factor > 0, scaler.factor, 1))
 
 
 def _label_names(classes: Any) -> list[str]:

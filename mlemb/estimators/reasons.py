@@ -17,13 +17,16 @@ from mlemb.data.conversions import as_frame
 from mlemb.data.errors import show_some
 from mlemb.estimators.any_model import label_scores, last_step
 from mlemb.estimators.base import MultiLabelClassifier
+from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.label_checks import check_labels
 from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count
 from mlemb.features.documents import as_strings
+from mlemb.features.inputs import Inputs
 from mlemb.features.ngrams import TOKEN
 from mlemb.features.table_encoder import TableEncoder
-from mlemb.members.rows import Inputs, view
+from mlemb.features.tokens import as_matrix
+from mlemb.members.rows import view
 from mlemb.training.data import as_labels
 
 _N_STAND_INS = 16
@@ -125,9 +128,10 @@ def _like(row: Any, X: Any) -> Any:
 def _scaled(model: Any, X: Any) -> Any:
     if isinstance(model, Pipeline):
         return _scaled(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
-    if isinstance(features := model._features(X), Inputs):
+    if isinstance(model.fit_.features, AsGiven):
         raise ValueError("reasons needs columns or words, which an encoder's inputs do not have.")
-    return view(features)
+    features = model._features(X)
+    return as_matrix(features) if isinstance(features, Inputs) else view(features)
 
 
 def _changes(model: Any, row: Any, X: Any) -> Iterator[tuple[Any, Any, Any]]:

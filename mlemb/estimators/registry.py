@@ -29,6 +29,7 @@ METHODS = {
     "dcle": Entry("facle", "FaCLE", (("alpha", 0.0),)),
     "clems": Entry("clems", "CLEMS"),
     "tsle": Entry("tsle", "TSLE"),
+    "dual": Entry("dual_encoder", "DualEncoder"),
     "c2ae": Entry("c2ae", "C2AE"),
     "plst": Entry("plst", "PLST"),
     "cplst": Entry("plst", "CPLST"),

@@ -11,10 +11,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from mlemb.estimators.fit import Job
+from mlemb.features.inputs import Inputs
 from mlemb.features.scaling import Scaler
 from mlemb.functional.sparse import SparseRows
 from mlemb.members import Sample
-from mlemb.members.rows import Inputs
 from mlemb.methods._shared import distinct_sets
 from mlemb.training import TrainingData, sharding
 from mlemb.training.sharding import from_all_hosts

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from mlemb.features import Features
+from mlemb.features.inputs import Inputs
 from mlemb.members import Sample
-from mlemb.members.rows import Inputs
 from mlemb.methods import _encoders
 from mlemb.training import Report, State, TrainingData, update
 from mlemb.training.loop import BLOW_UP

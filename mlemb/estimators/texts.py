@@ -1,14 +1,15 @@
 """What a blend does about raw text: its settings, and the members that read it."""
 
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from mlemb._settings import FLAG, Rule, either
-from mlemb.data.errors import DataError, Option, show_some, suggest
+from mlemb.data.errors import DataError, Option
+from mlemb.estimators import naming, validation
+from mlemb.features import Features
 from mlemb.features.documents import Documents, as_documents
 from mlemb.features.text import Views
 from mlemb.members.names import Meanings, Mentions
@@ -23,20 +24,14 @@ RULES: dict[str, Rule] = {
         None,
     ),
     "fine_tune": FLAG,
-    "descriptions": either(
-        (
-            lambda v: isinstance(v, Mapping) and all(isinstance(t, str) for t in v.values()),
-            "a dict from label to text",
-        ),
-        None,
-    ),
+    "descriptions": either(naming.DESCRIPTIONS, None),
 }
 # Up to this many texts the usual members take little time, and add to those for n-grams.
 _FEW_TEXTS = 4096
 _LEAST_TO_TUNE = 20
 
 
-def load(text_model: Any, fine_tune: bool, n_rows: int) -> TextModel | None:
+def load(text_model: Any, fine_tune: bool = False, n_rows: int = 0) -> TextModel | None:
     """The text model that the settings ask for."""
     if fine_tune and text_model is None:
         example = Option("text_model", "sentence-transformers/all-MiniLM-L6-v2")
@@ -58,35 +53,26 @@ def check_documents(X: Any) -> Documents:
     return documents
 
 
+def as_rows(estimator: Any, X: Any, fitted: Features | None) -> Documents:
+    """Checked rows of raw text, or of numbers, which are documents without a text."""
+    if fitted is None and (documents := as_documents(X)) is not None:
+        estimator.n_features_in_ = documents.shape[1]
+        return documents
+    if getattr(fitted, "n_texts", 0):
+        return check_documents(X)
+    return Documents.of_numbers(validation.check_features(estimator, X, reset=fitted is None))
+
+
 def refuse_without_text(settings: Mapping[str, Any]) -> None:
     """A setting for text must not go unheeded because X has none."""
     for name in RULES:
-        if settings[name] is not None and settings[name] is not False:
+        if settings.get(name) is not None and settings[name] is not False:
             raise DataError(
                 Option(name),
                 " needs raw text, but the rows have none. If a column is text, say so with ",
                 Option("kinds", {"NAME": "text"}),
                 ". In Python, pass a list of strings, or use TableEncoder(keep_text=True).",
             )
-
-
-def describe(label_names: list[str], descriptions: Mapping[Any, str] | None) -> list[str]:
-    """Each label's description, or else its name as words. Empty for a name without a letter."""
-    given = {}
-    for label, text in (descriptions or {}).items():
-        if str(label) not in label_names:
-            raise DataError(
-                Option("descriptions"),
-                f" names the label {label!r}{suggest(str(label), label_names)}, but the labels "
-                f"are {show_some(label_names)}.",
-            )
-        given[str(label)] = text
-    return [given.get(name) or _as_words(name) for name in label_names]
-
-
-def _as_words(name: str) -> str:
-    spaced = re.sub(r"[-_/]+|(?<=[a-z])(?=[A-Z])", " ", name).strip()
-    return "" if spaced.replace(".", "").replace(" ", "").isdigit() else spaced
 
 
 def members(

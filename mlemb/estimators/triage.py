@@ -94,6 +94,20 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         self.__dict__ = fresh.__dict__
         return self
 
+    def add_labels(self, labels: Any) -> Self:
+        """Append labels to the classifier. No promise covers them, so they are always referred."""
+        check_is_fitted(self)
+        model = _with_own_last_step(self.estimator_)
+        if not hasattr(last := last_step(model), "add_labels"):
+            raise ValueError(f"{type(last).__name__} cannot take new labels.")
+        last.add_labels(labels)
+        self.estimator_, self.n_labels_, self.label_names_ = (
+            model,
+            last.n_labels_,
+            last.label_names_,
+        )
+        return self
+
     def predict(self, X: Any) -> np.ndarray:
         """1 for accepted, 0 for rejected and NaN where a person should look, shape ``(n, L)``."""
         check_is_fitted(self)
@@ -120,7 +134,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         for target in targets:
             other = copy.copy(self).set_params(**{vary: target})
             check_settings(other, _RULES)
-            cells = self._decide(self.calibration_scores_, *_thresholds(other._findings()))
+            cells = self._decide(self._calibration_scores, *_thresholds(other._findings()))
+            cells = cells[:, : self.calibration_labels_.shape[1]]
             shares[target] = np.mean(cells == 1), np.mean(cells == 0), np.mean(np.isnan(cells))
         columns = ["accepted", "rejected", "referred"]
         return pd.DataFrame(shares.values(), pd.Index(shares, name=vary), columns)
@@ -163,7 +178,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     def _findings(self) -> dict[str, risk_control.Finding]:
         targets = {name: getattr(self, name) for name in _SEARCHES if getattr(self, name)}
         risk, scores = (1 - self.confidence) / len(targets), self.calibration_scores_
-        judged = {"precision": self._acceptable(scores), "recall": scores}
+        acceptable = self._acceptable(self._calibration_scores)[:, : scores.shape[1]]
+        judged = {"precision": acceptable, "recall": scores}
         labels = self.calibration_labels_
         return {
             name: _SEARCHES[name](labels, judged[name], target, risk, self.row_limit_)
@@ -173,9 +189,13 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     def _decide(
         self, scores: np.ndarray, accept_from: float, reject_below: float, most: int | None
     ) -> np.ndarray:
-        others = np.where(scores < reject_below, 0, np.nan)
-        candidates = risk_control.best_few(self._acceptable(scores), most)
-        return np.where(candidates >= accept_from, 1, others)
+        # Labels that were added after the calibration come last.
+        promised = np.arange(self.n_labels_) < self.calibration_labels_.shape[1]
+        acceptable = np.where(promised, self._acceptable(scores), -np.inf)
+        others = np.where(promised & (scores < reject_below), 0, np.nan)
+        return np.where(
+            promised & (risk_control.best_few(acceptable, most) >= accept_from), 1, others
+        )
 
     def _acceptable(self, scores: np.ndarray) -> np.ndarray:
         """Of labels that the classifier's rules keep apart, only the best may be accepted."""
@@ -193,6 +213,13 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
                 f"have shape {scores.shape}, and {np.sum(~np.isfinite(scores))} are not finite."
             )
         return scores
+
+    @property
+    def _calibration_scores(self) -> np.ndarray:
+        """With the lowest of them for each label that was added since."""
+        scores = self.calibration_scores_
+        added = [(0, 0), (0, self.n_labels_ - scores.shape[1])]
+        return np.pad(scores, added, constant_values=scores.min())
 
     @property
     def _frozen_names(self) -> Any:
@@ -215,6 +242,14 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
             f"{self.confidence:g}{estimate}. {outcome} Add rows, or lower the target or the "
             "confidence."
         )
+
+
+def _with_own_last_step(model: Any) -> Any:
+    """A copy whose classifier can change. A frozen one is the user's, and must not."""
+    model = copy.copy(model)
+    if last_step(model) is not model:
+        model.steps = [*model.steps[:-1], (model.steps[-1][0], _with_own_last_step(model[-1]))]
+    return model
 
 
 def _check_names(what: str, given: Any, known: Any) -> None:

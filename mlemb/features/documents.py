@@ -21,6 +21,11 @@ class Documents:
     texts: np.ndarray
     table: Any
 
+    @classmethod
+    def of_numbers(cls, table: Any) -> Self:
+        """Rows that have no text."""
+        return cls(np.empty((table.shape[0], 0), object), table)
+
     @property
     def shape(self) -> tuple[int, int]:
         """The number of rows, and of texts and features together."""
@@ -36,8 +41,8 @@ class Documents:
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise ValueError(
-            "Only MinCostClassifier reads the raw text that TableEncoder(keep_text=True) passes "
-            "on. For this model, leave out keep_text."
+            "Only MinCostClassifier and DualEncoder read the raw text that "
+            "TableEncoder(keep_text=True) passes on. For this model, leave out keep_text."
         )
 
 

@@ -1,7 +1,7 @@
 """Feature scaling, chosen by what the features hold and not by their container."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from mlemb.features import bags, measurements
 
 _BAG_DENSITY = 0.2
 _BAG_COLUMNS = 32
+_FEW_ROWS = 8
 
 
 class Features(Protocol):
@@ -130,6 +131,17 @@ class Scaler:
             values[:, at] = np.interp(values[:, at], *table)
         z = (values - self.mean[measured]) * self.factor[measured]
         return z / np.hypot(1, z / self.tail)
+
+
+def for_later_rows(scaler: Scaler, n_rows: int) -> Scaler:
+    """A column that the first batch shows as constant may vary later, so it must not be dropped."""
+    if n_rows < _FEW_ROWS:
+        warnings.warn(
+            f"The first batch sets the scaling for good, and has only {n_rows} rows. Begin with a "
+            "larger one, or scale the features yourself and set scale=False.",
+            stacklevel=4,
+        )
+    return replace(scaler, factor=np.where(scaler.factor > 0, scaler.factor, 1))
 
 
 def _empty_rows(X: Any) -> np.ndarray:

@@ -61,8 +61,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         max_features: The most words, categories or items of one column; the frequent ones stay.
         sparse_output: Whether to return a CSR array. ``"auto"`` does if there are more than 100
             words, categories and items.
-        keep_text: Pass text columns on as they are, for ``MinCostClassifier``, which does better
-            with them than with the tf-idf of their words. No other model takes that output.
+        keep_text: Pass text columns on as they are, for ``MinCostClassifier`` and
+            ``DualEncoder``, which do better with them than with the tf-idf of their words. No
+            other model takes that output.
 
     Attributes:
         columns_: Each column's fitted encoding. ``report`` summarises them.

@@ -47,6 +47,11 @@ class Views:
         return self.matrix.shape
 
     @property
+    def whole(self) -> Self:
+        """The view of a member that takes several."""
+        return self
+
+    @property
     def identity(self) -> np.ndarray:
         """A digest of each row. The matrix knows neither word order nor the end of a long text."""
         others = sp.csr_array(self.matrix[:, : self.n_others]).sorted_indices()

@@ -7,6 +7,26 @@ Where a function takes ``where``, false entries mark true labels that are unknow
 the labels themselves.
 """
 
-from mlemb.functional import costs, decoding, losses, metrics, neighbors, pooling, sampling, sparse
+from mlemb.functional import (
+    costs,
+    decoding,
+    losses,
+    metrics,
+    neighbors,
+    pooling,
+    retrieval,
+    sampling,
+    sparse,
+)
 
-__all__ = ["costs", "decoding", "losses", "metrics", "neighbors", "pooling", "sampling", "sparse"]
+__all__ = [
+    "costs",
+    "decoding",
+    "losses",
+    "metrics",
+    "neighbors",
+    "pooling",
+    "retrieval",
+    "sampling",
+    "sparse",
+]

@@ -151,3 +151,10 @@ def smallest(values: Array, k: int) -> tuple[Array, Array]:
     negated, places = jax.lax.top_k(-finalists, k)
     group, offset = jnp.divmod(places, GROUP_SIZE)
     return -negated, jnp.take_along_axis(chosen, group, 1) * GROUP_SIZE + offset
+
+
+def largest(values: Array, k: int) -> tuple[Array, Array]:
+    """``jax.lax.top_k`` of rows ``[n, m]``, by way of ``smallest``."""
+    spare = -values.shape[1] % GROUP_SIZE
+    negated, columns = smallest(jnp.pad(-values, [(0, 0), (0, spare)], constant_values=jnp.inf), k)
+    return -negated, columns

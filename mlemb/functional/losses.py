@@ -10,7 +10,15 @@ from mlemb.functional._arrays import keeps_bfloat16, safe_sqrt
 from mlemb.functional._labels import checked_labels
 from mlemb.functional.neighbors import squared_distances
 
-__all__ = ["asymmetric", "focal", "max_margin", "pairwise_exponential", "stress", "stress_matrix"]
+__all__ = [
+    "asymmetric",
+    "focal",
+    "max_margin",
+    "pairwise_exponential",
+    "sampled_softmax",
+    "stress",
+    "stress_matrix",
+]
 
 
 @keeps_bfloat16
@@ -205,3 +213,44 @@ def _focused(log_right: Array, log_wrong: Array, gamma: ArrayLike) -> Array:
 def _squared_gap(a: Array, b: Array) -> Array:
     a, b = jnp.broadcast_arrays(a, b)
     return jnp.sum((a - b) ** 2, -1)
+
+
+@keeps_bfloat16
+def sampled_softmax(
+    y_true: ArrayLike,
+    scores: ArrayLike,
+    *,
+    chances: ArrayLike | None = None,
+    threshold: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """A softmax in which each true label meets only the row's false ones (Gupta et al., 2024).
+
+    Args:
+        y_true: The truth of a pool of labels, shape ``[..., m]``.
+        scores: Their scores, shape ``[..., m]``.
+        chances: Each label's chance of being in the pool, shape ``[m]``. A false label then stands
+            for all those like it that were not drawn; see ``sampling.pool_chances``.
+        threshold: A score that should part the true labels from the false, shape ``[...]``. It is
+            one more false label to the former, and one more true label to the latter.
+        where: Which labels are known.
+
+    Returns:
+        ``Σ_true log(1 + Σ_false exp(s_false - s_true) / chance_false)``, shape ``[...]``.
+
+    Example:
+        >>> round(float(sampled_softmax(jnp.array([1, 1, 0]), jnp.zeros(3)) / jnp.log(2)), 3)
+        2.0
+    """
+    (y_true, known), scores = checked_labels(y_true, where), jnp.asarray(scores, float)
+    chex.assert_equal_shape([y_true, scores])
+    chances = jnp.ones(scores.shape[-1]) if chances is None else jnp.asarray(chances, float)
+    chex.assert_shape(chances, scores.shape[-1:])
+    weights = (known - y_true) / jnp.broadcast_to(chances, scores.shape)
+    top = jax.lax.stop_gradient(scores).max(-1, initial=-1e30, where=weights > 0)
+    total = jnp.sum(weights * jnp.exp(jnp.where(weights > 0, scores - top[..., None], 0)), -1)
+    false, of_threshold = jnp.log(jnp.where(total > 0, total, 1)) + top, jnp.zeros_like(top)
+    if threshold is not None:
+        threshold = jnp.broadcast_to(jnp.asarray(threshold, float), top.shape)
+        false, of_threshold = jnp.logaddexp(false, threshold), jax.nn.softplus(false - threshold)
+    return jnp.sum(y_true * jax.nn.softplus(false[..., None] - scores), -1) + of_threshold

@@ -12,11 +12,12 @@ from flax import struct
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
+from mlemb.features.inputs import Inputs
 from mlemb.features.text import Views
 from mlemb.functional._compiling import quick_options
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.methods import mlknn
-from mlemb.training.data import TrainingData, bucket, count_rows, pad_rows
+from mlemb.training.data import TrainingData, bucket, pad_rows
 
 _CHUNK = 256
 # Up to this many rows take less time one by one than in a padded chunk.
@@ -25,20 +26,6 @@ _FEW_ROWS = 24
 _LEAST_PADDED = 256
 _DENSE_ELEMENTS = 2**24
 _ON_DEVICE: dict[int, Any] = {}
-
-
-class Inputs(struct.PyTreeNode):
-    """An encoder's inputs: a pytree of arrays, which keep their shapes and dtypes."""
-
-    arrays: Any
-
-    @property
-    def shape(self) -> tuple[int]:
-        """The number of rows."""
-        return (count_rows(self.arrays),)
-
-    def __getitem__(self, which: Any) -> Self:
-        return jax.tree.map(lambda leaf: leaf[which], self)
 
 
 class Sample(struct.PyTreeNode):
@@ -97,13 +84,18 @@ class Sample(struct.PyTreeNode):
 
     def to_data(self) -> TrainingData:
         """The rows as a pytree, padded so that folds of similar size share a program."""
-        return self.to_batch().padded(max(bucket(len(self.labels)), _LEAST_PADDED))
+        return self.to_batch().padded(max(bucket(len(self.weights)), _LEAST_PADDED))
 
     def to_batch(self) -> TrainingData:
         """Exactly these rows as a pytree."""
         raw = isinstance(self.X, Inputs)
         X = self.X.arrays if raw else as_rows(self.X)
-        return TrainingData.create(X, self.labels, self.weights, raw=raw)
+        Y = (
+            SparseRows.from_scipy(self.labels, multiple=8)
+            if self.has_sparse_labels
+            else self.labels
+        )
+        return TrainingData.create(X, Y, self.weights, raw=raw)
 
 
 def present_labels(sample: Sample, member: Any) -> sp.csr_array:
@@ -114,11 +106,12 @@ def present_labels(sample: Sample, member: Any) -> sp.csr_array:
     return sp.csr_array(sample.labels == 1)
 
 
-def evidence(member: Any, X: Any) -> np.ndarray:
+def evidence(member: Any, X: Any) -> Any:
     """A fitted member's evidence for host rows, wherever it runs."""
     X = X if not isinstance(X, Views) else view(X, member.view)
     if member.on_host:
-        return np.asarray(member.evidence(X))
+        found = member.evidence(X)
+        return found if isinstance(found, tuple) else np.asarray(found)
     cls: Any = type(member)
     if getattr(member, "function", None) is mlknn.scores:
         # Rounding decides between equally near rows, so a row needs one program in any company.

@@ -20,6 +20,7 @@ from sklearn.pipeline import Pipeline
 from mlemb import networks
 from mlemb.estimators.any_model import last_step
 from mlemb.estimators.base import MultiLabelClassifier
+from mlemb.estimators.dual_encoder import DualEncoder
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.neural import Neural
 from mlemb.functional import costs
@@ -47,7 +48,7 @@ class _Module:
 
 def own_encoder(estimator: Any) -> networks.Encoder | None:
     """The trained encoder. Asking for ``fit_`` also assembles it after ``partial_fit``."""
-    is_fitted = isinstance(estimator, Neural) and hasattr(estimator, "fit_")
+    is_fitted = isinstance(estimator, Neural | DualEncoder) and hasattr(estimator, "fit_")
     has_one = is_fitted and isinstance(estimator.fit_.features, AsGiven)
     return estimator.model_.config.encoder if has_one else None
 

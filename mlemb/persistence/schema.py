@@ -20,6 +20,7 @@ from mlemb import (
     PLST,
     TSLE,
     BinaryRelevance,
+    DualEncoder,
     FaCLE,
     LMkNN,
     MinCostClassifier,
@@ -32,9 +33,14 @@ from mlemb import (
     training,
 )
 from mlemb._settings import OPTIMIZERS
-from mlemb.estimators import decoders, fit, inputs
+from mlemb.blend import decision as blend_decision
+from mlemb.blend import index, postings, stack
+from mlemb.blend import members as blend_members
+from mlemb.blend import model as blend_model
+from mlemb.blend import names as blend_names
+from mlemb.estimators import candidates, decoders, fit, inputs
 from mlemb.estimators.cost_embedding import DELTAS
-from mlemb.features import ngrams, scaling, table_columns, text
+from mlemb.features import ngrams, scaling, table_columns, text, tokens
 from mlemb.functional import costs, sparse
 from mlemb.members import (
     boosting,
@@ -54,6 +60,7 @@ from mlemb.methods import (
     binary_relevance,
     c2ae,
     clems,
+    dual_encoder,
     facle,
     kernel_ridge,
     lmknn,
@@ -74,6 +81,7 @@ ESTIMATORS: dict[str, type] = {
     "c2ae": C2AE,
     "clems": CLEMS,
     "cplst": CPLST,
+    "dual": DualEncoder,
     "facle": FaCLE,
     "lmknn": LMkNN,
     "mincost": MinCostClassifier,
@@ -88,6 +96,14 @@ ESTIMATORS: dict[str, type] = {
 _SHORTLIST = "length C centroids offsets coefficients intercepts prior"
 RECORDS: dict[str, tuple[type, str]] = {
     "as_given": (inputs.AsGiven, "like"),
+    "blend.by_name": (candidates.ByName, "features model"),
+    "blend.dual": (blend_members.Dual, "model"),
+    "blend.index": (index.Index, "postings lengths counts"),
+    "blend.model": (blend_model.Model, "members names counts stack name_stack offsets"),
+    "blend.names": (blend_names.Names, "terms postings embedding centers"),
+    "blend.postings": (postings.Postings, "starts labels values depth"),
+    "blend.sets": (blend_decision.Sets, "slope shift log_weights rest n_labels"),
+    "blend.stack": (stack.Stack, "mean spread start params hidden"),
     "br.config": (binary_relevance.Config, "l2 dropout training hidden encoder loss"),
     "br.model": (binary_relevance.Model, "config params report"),
     "br.per_label": (per_label.PerLabel, "classifiers"),
@@ -106,10 +122,19 @@ RECORDS: dict[str, tuple[type, str]] = {
     "cost.prices": (costs.Prices, "false_positive false_negative"),
     "cost.rank": (costs.Rank, ""),
     "cost.subset": (costs.Subset, ""),
+    "decoder.candidates": (candidates.AmongCandidates, "sets prices weights stacked is_new"),
+    "decoder.label_table": (decoders.LabelTable, "head"),
     "decoder.least_cost": (decoders.LeastCost, "model columns out_of_fold"),
     "decoder.nearest": (decoders.Nearest, "codes candidates n_compared"),
     "decoder.search": (decoders.Search, "weigher cost"),
     "decoder.threshold": (decoders.Threshold, ""),
+    "dual.config": (
+        dual_encoder.Config,
+        "labels sharpness dropout table_rate training n_components pool_size hidden encoder",
+    ),
+    "dual.head": (dual_encoder.Head, "vectors biases cut threshold never_empty"),
+    "dual.labels": (dual_encoder.Labels, "tokens embedding parents frequencies"),
+    "dual.model": (dual_encoder.Model, "config params tables head report"),
     "encoder": (networks.Encoder, "module variables learning_rate frozen standardize moments"),
     "facle.config": (
         facle.Config,
@@ -182,6 +207,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "table.text": (table_columns.Text, "name words idf"),
     "table.vector": (table_columns.Vector, "name medians marks_missing"),
     "text_model": (TextModel, "name revision checksum"),
+    "token_features": (
+        tokens.TokenFeatures,
+        "n_texts n_columns n_buckets weights tokens n_own token_width term_width scaler model",
+    ),
     "tokenizer": (Tokenizer, "definition pad_id max_tokens"),
     "text_features": (text.TextFeatures, "words characters in_matrix n_others model scaler"),
     "training.data": (training.TrainingData, "features labels known weights extras"),
@@ -190,6 +219,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         training.Settings,
         "learning_rate final_rate patience n_steps batch_size optimizer data_parallel",
     ),
+    "training.table": (training.Table, "vectors squares rate"),
     "transformer": (
         Transformer,
         "n_tokens n_positions n_layers n_heads width inner_width pad_id epsilon dropout "
@@ -217,6 +247,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"optax.{name}": getattr(optax, name) for name in OPTIMIZERS},
     "br.scores": binary_relevance.scores,
     "c2ae.scores": c2ae.scores,
+    "dual.embed_features": dual_encoder.embed_features,
     "facle.embed_features": facle.embed_features,
     "kernel_ridge.predict": kernel_ridge.predict,
     "lmknn.scores": lmknn.scores,

@@ -6,15 +6,19 @@ The loop takes plain callables and pytrees, so it trains linen, nnx, Equinox or 
 from mlemb.training.data import TrainingData
 from mlemb.training.loop import Report, train
 from mlemb.training.settings import Settings
+from mlemb.training.tables import Lookup, Table, WithTables
 from mlemb.training.updates import Objective, State, Variables, init, step, update
 
 __all__ = [
+    "Lookup",
     "Objective",
     "Report",
     "Settings",
     "State",
+    "Table",
     "TrainingData",
     "Variables",
+    "WithTables",
     "init",
     "step",
     "train",

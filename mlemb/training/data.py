@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+import scipy.sparse as sp
 from flax import struct
 
 from mlemb.functional.sparse import Features, SparseRows
@@ -16,7 +17,8 @@ class TrainingData(struct.PyTreeNode):
 
     Attributes:
         features: Dense or sparse rows, shape ``[n, p]``, or the inputs of an encoder.
-        labels: Bool labels, false where unknown, shape ``[n, L]``.
+        labels: Bool labels, false where unknown, shape ``[n, L]``. For the dual encoder they may be
+            each row's indices, as ``SparseRows``.
         known: Which labels are known, shape ``[n, L]``, or None if all are.
         weights: Row weights, shape ``[n]``. Padding is a row of weight 0.
         extras: What a method's ``prepare`` adds, such as the labels of each row's neighbours.
@@ -39,6 +41,8 @@ class TrainingData(struct.PyTreeNode):
 
         With ``raw``, ``X`` is for an encoder: an array of any rank and dtype, or a pytree of them.
         """
+        if isinstance(Y, SparseRows):
+            return cls.create(X, Y.values, sample_weight, raw=raw).replace(labels=Y)
         features, labels = as_inputs(X) if raw else as_features(X), as_labels(Y)
         shape = (count_rows(features), "...") if raw else features.shape
         weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)
@@ -55,6 +59,27 @@ class TrainingData(struct.PyTreeNode):
         if not np.all(np.isfinite(weights) & (weights >= 0)):
             raise ValueError("Weights must be finite and not negative.")
         return cls(features, labels == 1, None if known.all() else known, weights.astype("float32"))
+
+    @classmethod
+    def from_indices(
+        cls, X: Any, indices: Any, n_labels: int, sample_weight: Any = None, *, raw: bool = False
+    ) -> Self:
+        """Like ``create``, from a list of label indices a row, in which -1 is padding.
+
+        Example:
+            >>> data = TrainingData.from_indices(np.eye(2), [[7, 2], []], n_labels=10**6)
+            >>> data.labels.indices[0, :2].tolist(), data.n_labels
+            ([2, 7], 1000000)
+        """
+        found = np.array([label for row in indices for label in row])
+        if found.size and (
+            found.dtype.kind not in "iu" or not -1 <= found.min() <= found.max() < n_labels
+        ):
+            raise ValueError(f"Label indices must be whole numbers from 0 to {n_labels - 1}.")
+        rows = np.repeat(np.arange(len(indices)), [len(row) for row in indices])
+        cells = rows[found >= 0], found[found >= 0].astype(int)
+        Y = sp.csr_array((np.ones(len(cells[0]), bool), cells), (len(indices), n_labels))
+        return cls.create(X, SparseRows.from_scipy(Y, multiple=4), sample_weight, raw=raw)
 
     @property
     def n_rows(self) -> int:

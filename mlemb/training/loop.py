@@ -1,6 +1,7 @@
 """The training loop: rounds of scanned optax steps, with a check after each round."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -12,6 +13,7 @@ from jax import Array
 from mlemb.training import sharding, updates
 from mlemb.training.data import TrainingData
 from mlemb.training.settings import Settings, static
+from mlemb.training.tables import is_table
 from mlemb.training.updates import Objective, State, Terms
 
 __all__ = ["Progress", "Report", "Terms", "static", "train"]
@@ -78,7 +80,7 @@ def train(
         raise ValueError("Held-out rows need an objective with a held_out function.")
     if settings.data_parallel:
         sharding.check_hosts_agree(key, data)
-        key, params, settings, config = sharding.replicate((key, params, settings, config))
+        key, params, settings, config = sharding.place((key, params, settings, config))
         rows = sharding.split_rows(data), validation and sharding.split_rows(validation)
         problem = _Problem(objective, settings, *rows, config)
     else:
@@ -139,7 +141,8 @@ def _start(key: Array, params: Any, problem: _Problem, blank: float) -> _Run:
     )
 
 
-@jax.jit
+# The run is updated in place, since a copy of large tables would take longer than a round.
+@partial(jax.jit, donate_argnums=0)
 def _advance(run: _Run, problem: _Problem, until: int) -> _Run:
     return jax.lax.while_loop(
         lambda run: (run.rounds_done < until) & ~run.stopped,
@@ -153,10 +156,15 @@ def _scan_round(state: State, problem: _Problem) -> tuple[State, Terms]:
     settings = problem.settings
 
     def update(state: State, drawn: tuple[Array, Array]) -> tuple[State, Terms]:
-        new, terms = _update(state, problem, *drawn)
-        if settings.n_steps % settings.round_length:
-            return _select(state.step < settings.n_steps, new, state), terms
-        return new, terms
+        if not settings.n_steps % settings.round_length:
+            return _update(state, problem, *drawn)
+        is_taken = state.step < settings.n_steps
+        new, terms = _update(state, problem, *drawn, is_taken)
+
+        def chosen(new: Any, old: Any) -> Any:
+            return new if is_table(new) else jax.lax.select(is_taken, new, old)
+
+        return jax.tree.map(chosen, new, state, is_leaf=is_table), terms
 
     # Drawing a whole round at once is much faster on a CPU than drawing inside each step.
     steps = state.step + jnp.arange(settings.round_length, dtype=state.step.dtype)
@@ -197,9 +205,11 @@ def _draw(key: Array, step: Array, problem: _Problem) -> tuple[Array, Array]:
     return updates.draw(key, step, objective, settings, problem.data, problem.config)
 
 
-def _update(state: State, problem: _Problem, rows: Array, key: Array) -> tuple[State, Terms]:
-    batch = problem.data.take(rows)
-    return updates.descend(state, problem.objective, problem.settings, batch, problem.config, key)
+def _update(
+    state: State, problem: _Problem, rows: Array, key: Array, *is_taken: Array
+) -> tuple[State, Terms]:
+    objective, settings, batch = problem.objective, problem.settings, problem.data.take(rows)
+    return updates.descend(state, objective, settings, batch, problem.config, key, *is_taken)
 
 
 def _select(condition: Array, new: Any, old: Any) -> Any:

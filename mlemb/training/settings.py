@@ -63,10 +63,14 @@ class Settings(struct.PyTreeNode):
 
 def optimizer_at(settings: Settings, step: Array) -> optax.GradientTransformationExtraArgs:
     """Build the optimiser around this step's rate, which may be traced."""
-    optimizer, n_steps = settings.optimizer, settings.n_steps
+    optimizer = settings.optimizer
     if callable(optimizer):
-        step = jnp.where(settings.final_rate > 0, step, step % n_steps)
-        left = (1 + jnp.cos(jnp.pi * jnp.minimum(step / n_steps, 1))) / 2
-        share = settings.final_rate + (1 - settings.final_rate) * left
-        optimizer = optimizer(settings.learning_rate * share)
+        optimizer = optimizer(settings.learning_rate * share_at(settings, step))
     return optax.with_extra_args_support(optimizer)
+
+
+def share_at(settings: Settings, step: Array) -> Array:
+    """The share of the learning rate that is left at this step."""
+    step = jnp.where(settings.final_rate > 0, step, step % settings.n_steps)
+    left = (1 + jnp.cos(jnp.pi * jnp.minimum(step / settings.n_steps, 1))) / 2
+    return settings.final_rate + (1 - settings.final_rate) * left

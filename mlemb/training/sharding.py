@@ -1,7 +1,8 @@
 """One fit over all devices of all hosts.
 
-Every device holds the parameters and a share of the rows, and computes a share of each batch. The
-compiler adds the exchanges that this needs, so the loss is written as for one device.
+Every device holds the parameters, a share of the rows and a share of each table, and computes a share
+of each batch. The compiler adds the exchanges that this needs, so the loss is written as for one
+device.
 """
 
 import pickle
@@ -9,12 +10,14 @@ import zlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlemb.functional._arrays import is_traced
 from mlemb.training.data import TrainingData
+from mlemb.training.tables import Table, is_table
 
 
 def split_batch(batch: Any) -> Any:
@@ -64,6 +67,28 @@ def replicate(tree: Any) -> Any:
         return jax.make_array_from_single_device_arrays(copies[0].shape, _sharding(), copies)
 
     return jax.tree.map(copy, tree)
+
+
+def place(tree: Any) -> Any:
+    """Give each device its share of every ``Table``, padded to equal shares, and a copy of all else."""
+
+    def split(leaf: Any) -> jax.Array:
+        if spare := -len(leaf) % jax.device_count():
+            leaf = jnp.pad(leaf, [(0, spare)] + [(0, 0)] * (leaf.ndim - 1))
+        if is_traced(leaf):
+            return split_batch(leaf)
+        if isinstance(leaf, jax.Array) and leaf.sharding.is_equivalent_to(
+            _sharding("rows"), leaf.ndim
+        ):
+            return leaf
+        return jax.make_array_from_callback(leaf.shape, _sharding("rows"), leaf.__getitem__)
+
+    def one(node: Any) -> Any:
+        if not is_table(node):
+            return replicate(node)
+        return Table(split(node.vectors), split(node.squares), replicate(node.rate))
+
+    return jax.tree.map(one, tree, is_leaf=is_table)
 
 
 def local_copy(tree: Any) -> Any:

@@ -14,7 +14,8 @@ from jax import Array
 from mlemb.functional.sampling import sample_rows
 from mlemb.training import sharding
 from mlemb.training.data import TrainingData
-from mlemb.training.settings import Settings, optimizer_at
+from mlemb.training.settings import Settings, optimizer_at, share_at
+from mlemb.training.tables import WithTables, is_lookup
 
 Terms: TypeAlias = dict[str, Array]
 
@@ -54,6 +55,8 @@ class Objective:
             ``update`` orders or repeats the rows that it is given.
         rates: ``config -> factors``, which multiply the learning rate of parts of the parameters:
             a pytree prefix of them, or None.
+        look_up: ``(config, batch, key) -> batch``, for parameters ``WithTables``: it puts a
+            ``Lookup`` wherever in the ``TrainingData`` the loss needs sums of a table's rows.
     """
 
     loss: Callable[[Any, Any, TrainingData, Array], tuple[Any, ...]]
@@ -61,6 +64,7 @@ class Objective:
     draw: Callable[[Array, Array, Settings, Any, Array], Array] = draw_rows
     arrange: Callable[[Array, Array], Array] | None = None
     rates: Callable[[Any], Any] | None = None
+    look_up: Callable[[Any, Any, Array], Any] | None = None
 
 
 class State(struct.PyTreeNode):
@@ -140,18 +144,39 @@ def draw(
 # Compiled apart, so that the loop traces a loss once, both for its shapes and for its steps.
 @partial(jax.jit, static_argnames="objective", inline=True)
 def descend(
-    state: State, objective: Objective, settings: Settings, batch: Any, config: Any, key: Array
+    state: State,
+    objective: Objective,
+    settings: Settings,
+    batch: Any,
+    config: Any,
+    key: Array,
+    is_taken: Any = True,
 ) -> tuple[State, Terms]:
-    """Take one step of the optimiser down the loss of a batch."""
+    """Take one step of the optimiser down the loss of a batch.
+
+    A step that the caller will discard must say so, and then changes no table: tables are too large
+    to choose between two versions of them.
+    """
     if settings.data_parallel:
         batch = sharding.split_batch(batch)
-    params = trained(state.params)
+    if objective.look_up is not None:
+        n_rows, (key, lookup_key) = batch.n_rows, jax.random.split(key)
+        batch = objective.look_up(config, batch, lookup_key)
+    has_tables = isinstance(state.params, WithTables)
+    old, tables = (state.params.params, state.params.tables) if has_tables else (state.params, {})
+    leaves, structure = jax.tree.flatten(batch, is_lookup)
+    lookups = {i: leaf for i, leaf in enumerate(leaves) if is_lookup(leaf)}
+    params = trained(old)
+    sums = {i: each.sums(tables[each.table].vectors) for i, each in lookups.items()}
 
-    def loss_of(params: Any) -> tuple[Array, Any]:
-        loss, *others = objective.loss(_replaced(state.params, params), config, batch, key)
+    def loss_of(params: Any, sums: dict[int, Array]) -> tuple[Array, Any]:
+        filled = structure.unflatten([sums.get(i, leaf) for i, leaf in enumerate(leaves)])
+        loss, *others = objective.loss(_replaced(old, params), config, filled, key)
         return loss, others
 
-    (loss, (terms, *carried)), grads = jax.value_and_grad(loss_of, has_aux=True)(params)
+    # The gradient of a table itself would be as large as the table.
+    slopes = jax.value_and_grad(loss_of, (0, 1), has_aux=True)
+    (loss, (terms, *carried)), (grads, sum_grads) = slopes(params, sums)
     # The extra arguments serve line searches and Polyak steps; other optimisers ignore them.
     changes, optimizer_state = optimizer_at(settings, state.step).update(
         grads,
@@ -159,18 +184,25 @@ def descend(
         params,
         value=loss,
         grad=grads,
-        value_fn=lambda params: loss_of(params)[0],
+        value_fn=lambda params: loss_of(params, sums)[0],
     )
     if objective.rates is not None and (rates := objective.rates(config)) is not None:
         changes = jax.tree.map(optax.tree.scale, rates, changes)
-    params = _replaced(state.params, optax.apply_updates(params, changes), *carried)
+    params = _replaced(old, optax.apply_updates(params, changes), *carried)
+    if has_tables:
+        share, params = share_at(settings, state.step), WithTables(params, {})
+        for name, table in tables.items():
+            # A row counts as much in a small batch as in a large one.
+            own = [i for i, each in lookups.items() if each.table == name]
+            used = [(lookups[i], is_taken * n_rows * sum_grads[i]) for i in own]
+            params.tables[name] = table.updated(used, share)
     result = State(params, optimizer_state, state.step + 1, state.key), {"loss": loss, **terms}
-    return sharding.replicate(result) if settings.data_parallel else result
+    return sharding.place(result) if settings.data_parallel else result
 
 
 def trained(params: Any) -> Any:
     """The part that the optimiser trains."""
-    return params.params if isinstance(params, Variables) else params
+    return trained(params.params) if isinstance(params, Variables | WithTables) else params
 
 
 def _replaced(old: Any, params: Any, *new_state: Any) -> Any:

@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from mlemb import Rules, functional
-from mlemb.functional import costs, decoding, losses, metrics, neighbors, pooling, sampling, sparse
+from mlemb.functional import costs, decoding, losses, metrics, neighbors, pooling, retrieval, sampling, sparse
 
 N, L, D = 6, 5, 3
 rng = np.random.default_rng(0)
@@ -114,6 +114,15 @@ def hinge(x, y, others, margins):
 def exponential(y, s):
     terms = [np.exp(down - up) for up in s[y == 1] for down in s[y == 0]]
     return share(sum(terms), len(terms))
+
+
+def softmax_loss(y, s):
+    false, cut = np.sum(np.exp(s) / PROPENSITIES, where=y == 0), np.exp(0.5)
+    return np.log(1 + (false + cut) / np.exp(s[y == 1])).sum() + np.log(1 + false / cut)
+
+
+def best_two(scores):
+    return np.hstack([np.argsort(-scores)[:, :2], -np.sort(-scores)[:, :2]])
 
 
 def sklearn_f1(y, p):
@@ -348,6 +357,27 @@ CASES = [
     loss("pairwise_exponential", by_row(exponential)),
     loss("asymmetric", asymmetric, gamma_positive=1, gamma_negative=0.5, margin=0.3),
     loss("focal", focal, alpha=0.25),
+    loss("sampled_softmax", by_row(softmax_loss), chances=PROPENSITIES.tolist(), threshold=0.5),
+    Case(
+        "retrieval.top_labels",
+        lambda z, v: side_by_side(*retrieval.top_labels(z, v, k=2, block_size=3)),
+        (Z, V),
+        lambda z, v: best_two(z @ v.T),
+    ),
+    Case(
+        "retrieval.hard_negatives",
+        lambda z, v: side_by_side(*retrieval.hard_negatives(np.tile([1, -1], (N, 1)), z, v, k=2)),
+        (Z, V),
+        lambda z, v: best_two(np.where(np.arange(L) == 1, -np.inf, z @ v.T)),
+    ),
+    draw("sample_labels", lambda p: sampling.sample_labels(KEY, p[None] > 0, n_labels=9, size=4)),
+    Case(
+        "sampling.pool_chances",
+        partial(sampling.pool_chances, n_rows=2, fill=0.25),
+        (CHANCES[0],),
+        lambda f: f + (1 - f) * (f + (1 - f) / 4),
+        checks_shapes=False,
+    ),
     Case(
         "neighbors.squared_distances",
         neighbors.squared_distances,
@@ -452,7 +482,7 @@ def test_every_public_function_is_covered():
     modules = {name: getattr(functional, name) for name in functional.__all__}
     public = {f"{name}.{member}" for name, module in modules.items() for member in module.__all__}
     missing = public - {case.name.partition("-")[0] for case in CASES}
-    assert missing == {"costs.Cost", "neighbors.Neighbors"}
+    assert missing == {"costs.Cost", "neighbors.Neighbors", "retrieval.Ranking"}
 
 
 @each()
@@ -552,7 +582,7 @@ def test_a_weight_is_a_repetition(case):
         case.function(*case.arguments, sample_weight=WEIGHTS[:1])
 
 
-EXACT = ("Prices", "stress_matrix", "squared_distances", "nearest_", "candidate_margins")
+EXACT = ("Prices", "stress_matrix", "squared_distances", "nearest_", "candidate_margins", "retrieval")
 
 
 @each(lambda case: case.name != "costs.Prices" and any(word in case.name for word in EXACT))

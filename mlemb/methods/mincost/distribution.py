@@ -102,8 +102,8 @@ class Distribution(struct.PyTreeNode):
             seen, which = jax.lax.top_k(seen, min(_SHORTLISTED_SETS, len(seen)))
             sets, sizes = sets[which[:, None], labels[None]], sizes[which]
             p, rest = p[labels], p.at[labels].set(0).sum()
-        before = _counts_before(p, _poisson(rest, largest))
-        after = _counts_before(p[::-1], jnp.zeros(largest).at[0].set(1))[::-1]
+        before = counts_before(p, poisson(rest, largest))
+        after = counts_before(p[::-1], jnp.zeros(largest).at[0].set(1))[::-1]
         # The count among the other labels is the convolution of the counts on either side.
         gaps = np.arange(largest)[:, None] - np.arange(largest)[None]
         others = jnp.sum(before[:, None] * after[:, gaps] * (gaps >= 0)[None], -1)
@@ -150,7 +150,7 @@ class Distribution(struct.PyTreeNode):
         if self.shortlist is None:
             return self._completions(p)[0, 0]
         labels = jax.lax.top_k(jax.lax.stop_gradient(p), self.shortlist)[1]
-        rest = _poisson(p.at[labels].set(0).sum(), len(self.size_weights))
+        rest = poisson(p.at[labels].set(0).sum(), len(self.size_weights))
         return exact_matmul(self._completions(p[labels])[0], rest)
 
     def _log_seen(self) -> Array:
@@ -170,14 +170,14 @@ def _shift_down(a: Array) -> Array:
     return jnp.concatenate([a[..., 1:], jnp.zeros_like(a[..., :1])], -1)
 
 
-def _poisson(mean: Array, length: int) -> Array:
+def poisson(mean: Array, length: int) -> Array:
     """The probabilities of the first counts."""
     return jnp.exp(
         np.arange(length) * jnp.log(mean + _TINY) - mean - gammaln(np.arange(length) + 1)
     )
 
 
-def _counts_before(p: Array, start: Array) -> Array:
+def counts_before(p: Array, start: Array) -> Array:
     """Row l, column c: the probability of c labels among the first l and those of ``start``."""
 
     def step(counts: Array, probability: Array) -> tuple[Array, Array]:

@@ -1,0 +1,49 @@
+"""An inverted index in arrays: for each term, a few labels and some numbers about each."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from mlemb.training.data import pad_rows
+from mlemb.training.loop import static
+
+
+class Postings(struct.PyTreeNode):
+    """The entries of term ``t`` are those from ``starts[t]`` to ``starts[t + 1]``.
+
+    Attributes:
+        starts: Shape ``[terms + 1]``.
+        labels: Each entry's label.
+        values: Its numbers, shape ``[entries, m]``.
+        depth: The most entries of a term.
+    """
+
+    starts: Any
+    labels: Any
+    values: Any
+    depth: int = static()
+
+    @classmethod
+    def keep_best(
+        cls, terms: Any, labels: Any, values: Any, merits: Any, *, n_terms: int, depth: int
+    ) -> Self:
+        """Of the given entries, keep for each term those of most merit. Runs on the host."""
+        order = np.argsort(terms - merits / (2.0 * merits.max(initial=1e-30)), kind="stable")
+        counts = np.bincount(terms, minlength=n_terms)
+        places = np.arange(len(order)) - (np.cumsum(counts) - counts)[terms[order]]
+        kept = order[places < depth]
+        starts = np.append(0, np.minimum(counts, depth).cumsum()).astype(np.int32)
+        # The folds of a fit then mostly share a program.
+        room = 2 ** max(len(kept), 1024).bit_length()
+        entries = labels[kept].astype(np.int32), values[kept].astype(np.float32)
+        return cls(starts, *pad_rows(entries, room), depth)
+
+    def entries(self, terms: Array) -> tuple[Array, Array]:
+        """The labels ``[T, depth]`` and the numbers of some terms ``[T]``; 0 for no entry."""
+        places = self.starts[terms][:, None] + jnp.arange(self.depth)[None]
+        is_real = places < self.starts[terms + 1][:, None]
+        places = jnp.where(is_real, places, 0)
+        return self.labels[places], self.values[places] * is_real[..., None]

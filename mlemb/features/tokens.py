@@ -1,0 +1,269 @@
+"""From texts, tables and the names of labels to the arrays that a dual encoder takes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from mlemb.features.documents import Documents
+from mlemb.features.inputs import Inputs
+from mlemb.features.ngrams import unit_rows
+from mlemb.features.scaling import Features, Scaler, Unscaled
+from mlemb.features.terms import count_terms
+from mlemb.functional.sparse import SparseRows
+
+if TYPE_CHECKING:
+    from mlemb.pretrained.text_model import TextModel
+
+_BLOCK_ROWS = 4096
+_BUCKETS, _OPEN_BUCKETS = (2**12, 2**22), 2**16
+_MOST_TOKENS, _SHARED_TOKENS, _SHARED_WEIGHT = 2**17, 1024, 0.25
+_ROW_TOKENS, _ROW_TERMS, _NAME_TERMS, _MOST_NAMES = 128, 768, 32, 4
+
+
+@dataclass(frozen=True)
+class TokenFeatures:
+    """Makes rows of ``terms``, ``tokens``, ``dense`` features and a pretrained ``embedding``.
+
+    A term is a bucket of ``count_terms``, or a column of a sparse matrix. A token is a row of the
+    encoder's table: each common term has its own, and the others share a few.
+
+    Attributes:
+        n_texts: The number of text columns.
+        n_columns: The number of other features.
+        n_buckets: How many of the terms are buckets. Sparse columns come after them.
+        weights: What each term is multiplied by; for a bucket, its idf.
+        tokens: Each term's token.
+        n_own: How many tokens belong to one term. The shared ones come after them.
+        token_width: The most tokens of a row, which are its heaviest.
+        term_width: The same for terms, or 0 to leave them out.
+        scaler: Scales the other features.
+        model: The frozen text model, or None.
+    """
+
+    n_texts: int
+    n_columns: int
+    n_buckets: int
+    weights: np.ndarray
+    tokens: np.ndarray
+    n_own: int
+    token_width: int
+    term_width: int
+    scaler: Features
+    model: "TextModel | None"
+
+    @classmethod
+    def fit_transform(
+        cls,
+        X: Documents,
+        row_weights: np.ndarray,
+        names: Sequence[Sequence[str]],
+        *,
+        scale: bool,
+        model: "TextModel | None",
+        keep_terms: bool = False,
+        is_open: bool = False,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> tuple[Self, Inputs]:
+        """Learn from the training rows, and return their arrays too, to read them only once.
+
+        Args:
+            X: The rows. They need have no text.
+            row_weights: Their weights.
+            names: Each label's names. Their terms are preferred as tokens.
+            scale: Whether to scale the other features.
+            model: A frozen text model.
+            keep_terms: Whether rows keep their terms beside their tokens.
+            is_open: Whether later rows will be learned too. Every term is then a token.
+            progress: Called with the work done and all work.
+        """
+        n, named = len(X.texts), _flat(names)[0]
+        scaler = Scaler.fit(X.table, row_weights) if scale and X.table.shape[1] else Unscaled()
+        table = _scaled(scaler, X.table)
+        # There are about as many buckets as terms, so that no bucket tells which word it was.
+        size = sum(map(len, chain(X.texts.flat, named))) // 4
+        n_buckets = _OPEN_BUCKETS if is_open else int(np.clip(2 ** size.bit_length(), *_BUCKETS))
+        n_terms = n_buckets + table.shape[1] * sp.issparse(table)
+        blocks, rows = [], np.zeros(n_terms, int)
+        for block in _count(X.texts, table, n_buckets, n_terms):
+            blocks.append(block)
+            rows += np.bincount(block.indices, minlength=n_terms)
+            progress and progress(len(blocks), 2 * -(-n // _BLOCK_ROWS))
+        weights = np.log((n + 2) / (rows + 1))
+        weights[n_buckets:] = _column_weight(table)
+        is_named = np.zeros(n_terms, bool)
+        is_named[count_terms(named[:, None], n_buckets).indices] = True
+        tokens, n_own = _vocabulary(rows * (1 + 2 * is_named) + 2 * is_named, is_open)
+        lengths = np.concatenate([np.diff(block.indptr) for block in blocks])
+        # Of a text the heaviest terms will do, but the columns of a matrix may all matter.
+        longest = max(16, 2 ** int(np.quantile(lengths, 0.99, method="higher") - 1).bit_length())
+        most = _ROW_TOKENS if X.texts.shape[1] else _ROW_TERMS
+        widths = most if is_open else min(longest, most), min(2 * longest, _ROW_TERMS) * keep_terms
+        vocabulary = n_buckets, weights.astype(np.float16), tokens, n_own
+        features = cls(X.texts.shape[1], X.table.shape[1], *vocabulary, *widths, scaler, model)
+
+        def emptied() -> Iterator[sp.csr_array]:
+            for done in range(total := len(blocks)):
+                yield blocks.pop(0)
+                progress and progress(total + done + 1, 2 * total)
+
+        return features, features._inputs(X, table, emptied())
+
+    @property
+    def n_tokens(self) -> int:
+        """The size of the encoder's table of tokens."""
+        return self.n_own + _SHARED_TOKENS
+
+    def transform(self, X: Documents) -> Inputs:
+        """The arrays of new rows."""
+        if (found := (X.texts.shape[1], X.table.shape[1])) != (self.n_texts, self.n_columns):
+            raise ValueError(
+                f"The model was fitted on {self.n_texts} text column(s) and {self.n_columns} "
+                f"other feature(s), but X has {found[0]} and {found[1]}."
+            )
+        table, n_terms = _scaled(self.scaler, X.table), len(self.weights)
+        if n_terms > self.n_buckets:
+            table = sp.csr_array(table)
+        elif sp.issparse(table):
+            table = table.toarray()
+        return self._inputs(X, table, _count(X.texts, table, self.n_buckets, n_terms))
+
+    def encode_names(self, names: Sequence[Sequence[str]], mix: Any) -> tuple[SparseRows, Any]:
+        """The tokens and the embedding of each of some weighted sums ``mix`` of the labels."""
+        texts, owners = _flat(names)
+        parts = np.ones(len(texts), np.float32), (owners, np.arange(len(texts)))
+        sums = mix @ sp.csr_array(parts, (len(names), len(texts)))
+        terms = sums @ unit_rows(self._weighted(count_terms(texts[:, None], self.n_buckets)))
+        embedding = None if self.model is None else _unit(mix @ self.embed_names(names))
+        return self._tokens(terms, _width(terms, _NAME_TERMS)), embedding
+
+    def embed_names(self, names: Sequence[Sequence[str]]) -> Any:
+        """The direction of each label's names' embeddings, or None without a text model."""
+        if self.model is None:
+            return None
+        (texts, owners), sums = _flat(names), np.zeros((len(names), self.model.width))
+        if len(texts):
+            np.add.at(sums, owners, _unit(self.model.embed(texts)))
+        return _unit(sums)
+
+    def name_terms(self, names: Sequence[Sequence[str]]) -> SparseRows:
+        """The terms of each of a label's first few names, shape ``[L, names, terms]``."""
+        texts, owners = _flat([each[:_MOST_NAMES] for each in names])
+        places = np.arange(len(texts)) - np.searchsorted(owners, owners)
+        terms = self._weighted(count_terms(texts[:, None], self.n_buckets))
+        each = _heaviest(terms, _width(terms, _NAME_TERMS))
+        shape = len(names), places.max(initial=0) + 1, each.values.shape[1]
+        indices, values = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+        indices[owners, places], values[owners, places] = each.indices, each.values
+        return SparseRows(indices, values, len(self.weights))
+
+    def _inputs(self, X: Documents, table: Any, blocks: Iterator[sp.csr_array]) -> Inputs:
+        arrays = {} if sp.issparse(table) or not self.n_columns else {"dense": table}
+        if not self.n_texts and len(self.weights) == self.n_buckets:
+            return Inputs(table)
+        widths = {"tokens": self.token_width, "terms": self.term_width}
+        for name, size in (("tokens", self.n_tokens), ("terms", len(self.weights))):
+            if widths[name]:
+                shape = len(X.texts), widths[name]
+                arrays[name] = SparseRows(np.zeros(shape, np.int32), np.zeros(shape, "f"), size)
+        for number, block in enumerate(map(self._weighted, blocks)):
+            found = {"tokens": self._tokens(block, self.token_width)}
+            found |= {"terms": _heaviest(block, self.term_width)} if self.term_width else {}
+            at = slice(number * _BLOCK_ROWS, (number + 1) * _BLOCK_ROWS)
+            for name, rows in found.items():
+                arrays[name].indices[at], arrays[name].values[at] = rows.indices, rows.values
+        if self.model is not None:
+            arrays["embedding"] = _unit(self.model.embed(X.joined))
+        return Inputs(arrays["tokens"] if len(arrays) == 1 else arrays)
+
+    def _weighted(self, counts: sp.csr_array) -> sp.csr_array:
+        values = counts.data * self.weights[counts.indices]
+        return sp.csr_array((values, counts.indices, counts.indptr), counts.shape)
+
+    def _tokens(self, terms: sp.csr_array, width: int) -> SparseRows:
+        """The heaviest tokens, in rows of length 1. A shared one says little, and weighs less."""
+        tokens = self.tokens[terms.indices]
+        values = terms.data * np.where(tokens < self.n_own, np.float32(1), _SHARED_WEIGHT)
+        shape = terms.shape[0], self.n_tokens
+        rows = _heaviest(sp.csr_array((values, tokens, terms.indptr), shape), width)
+        return replace(rows, values=_unit(rows.values))
+
+
+def as_matrix(rows: Inputs) -> sp.csr_array:
+    """The tokens, dense features and embedding of rows side by side."""
+    parts = rows.arrays if isinstance(rows.arrays, dict) else {"": rows.arrays}
+    kept = [part for name, part in parts.items() if name != "terms"]
+    return sp.hstack(
+        [to_scipy(p) if isinstance(p, SparseRows) else sp.csr_array(p) for p in kept], "csr"
+    )
+
+
+def to_scipy(rows: SparseRows) -> sp.csr_array:
+    """Rows ``[n, p]`` as a CSR array, without their padding."""
+    filled = rows.values != 0
+    ends = np.append(0, filled.sum(1).cumsum()).astype(np.int32)
+    return sp.csr_array((rows.values[filled], rows.indices[filled], ends), rows.shape)
+
+
+def _flat(names: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
+    """All names, and the label of each."""
+    owners = np.repeat(np.arange(len(names)), [len(each) for each in names])
+    return np.array([*chain.from_iterable(names)], object), owners
+
+
+def _width(X: sp.csr_array, most: int) -> int:
+    return min(8 * -(-int(np.diff(X.indptr).max(initial=1)) // 8), most)
+
+
+def _scaled(scaler: Features, table: Any) -> Any:
+    table = scaler.transform(table) if table.shape[1] else np.zeros(table.shape)
+    return table.astype(np.float32, copy=False)
+
+
+def _count(texts: np.ndarray, table: Any, n_buckets: int, n_terms: int) -> Iterator[sp.csr_array]:
+    """The terms of each block of rows."""
+    for start in range(0, len(texts), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        counts = count_terms(texts[block], n_buckets)
+        if n_terms > n_buckets:
+            counts = sp.hstack([counts, sp.csr_array(table[block])], "csr")
+        yield counts
+
+
+def _column_weight(table: Any) -> float:
+    """What makes a row's sparse columns about as long as the terms of a text."""
+    squares = float(table.power(2).sum()) / table.shape[0] if sp.issparse(table) else 0
+    return float(np.clip(8 / np.sqrt(squares or 1), 1e-4, 1e4))
+
+
+def _vocabulary(merits: np.ndarray, is_open: bool) -> tuple[np.ndarray, int]:
+    """Each term's token, and how many terms have their own."""
+    count = len(merits) if is_open else min(np.sum(merits > 1), _MOST_TOKENS - _SHARED_TOKENS)
+    # Rounding up lets similar data share a program.
+    n_own = -(-int(count) // _SHARED_TOKENS) * _SHARED_TOKENS
+    tokens = n_own + np.arange(len(merits), dtype=np.int32) % _SHARED_TOKENS
+    tokens[np.sort(np.argsort(-merits, kind="stable")[:count])] = np.arange(count)
+    return tokens, n_own
+
+
+def _heaviest(X: sp.csr_array, width: int) -> SparseRows:
+    """Each row's entries of greatest size, in the order of their columns, and then padding."""
+    indices = np.full((X.shape[0], width), X.shape[1] - 1, np.int32)
+    values = np.zeros(indices.shape, np.float32)
+    sizes, ends = np.abs(X.data), X.indptr.tolist()
+    for row, (start, end) in enumerate(zip(ends, ends[1:], strict=False)):
+        kept: Any = slice(start, end)
+        if end - start > width:
+            kept = start + sizes[kept].argpartition(-width)[-width:]
+        columns = X.indices[kept]
+        order = columns.argsort()
+        indices[row, : len(order)], values[row, : len(order)] = columns[order], X.data[kept][order]
+    return SparseRows(indices, values, X.shape[1])
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return (vectors / np.maximum(lengths, 1e-12)).astype(np.float32, copy=False)
