@@ -42,8 +42,10 @@ class Calibration(NamedTuple):
         """The model of the number of labels."""
         truth, sizes, n_labels = self.truth, self.labels.sum(1), self.labels.shape[1]
         others = (sizes - truth.sum(1)).astype(np.int32)
-        data = TrainingData(self.found.logits, truth, None, self.weights.astype("f"), others)
-        largest = int(sizes.max(initial=0)) // 8 * 8 + 15
+        # A decision's work grows with the cube of the largest size, so one odd row must not set it.
+        largest = int(np.quantile(sizes, 0.998)) // 8 * 8 + 15
+        weights = np.float32(self.weights * (sizes <= largest))
+        data = TrainingData(self.found.logits, truth, None, weights, others)
         data = data.padded(bucket(max(len(truth), 256)))
         return jax.device_get(Sets.fit(jax.random.key(seed), data, n_labels, largest))
 

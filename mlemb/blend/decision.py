@@ -108,7 +108,9 @@ class Sets(struct.PyTreeNode):
     ) -> tuple[Array, Array]:
         p = jax.nn.sigmoid(self.slope * row.logits + self.shift) * (row.indices < self.n_labels)
         size = len(self.log_weights)
-        likeliest, order = jax.lax.top_k(p, min(len(p), max(N_CANDIDATES, size)))
+        # Only rank loss, which makes a false alarm among many labels cheap, wants long predictions.
+        longest = max(2 * size, N_CANDIDATES * isinstance(cost, costs.Rank))
+        likeliest, order = jax.lax.top_k(p, min(len(p), longest))
         rest, padded = self.rest + p.at[order].set(0).sum(), jnp.append(likeliest, 0)
         # For each length of the prediction: the chances of so many hits, and of so many misses.
         hits = counts_before(padded, jnp.zeros(size).at[0].set(1))

@@ -16,7 +16,7 @@ from mlemb.blend.names import Names
 from mlemb.blend.plan import Plan
 from mlemb.blend.stack import Stack
 from mlemb.features.inputs import Inputs
-from mlemb.features.tokens import TokenFeatures
+from mlemb.features.tokens import TokenFeatures, embed_names
 from mlemb.members import Sample, rows
 from mlemb.methods import dual_encoder
 from mlemb.methods.mincost.stacking import log_loss
@@ -103,7 +103,7 @@ def fit_names(sample: Sample, names: Names, seed: int) -> Model:
 
 def names_member(features: TokenFeatures, texts: Sequence[Sequence[str]], X: Inputs) -> Names:
     """The member for these labels' texts."""
-    embedding = centers = features.embed_names(texts)
+    embedding = centers = embed_names(features.model, texts)
     if embedding is not None:
         named, center = embedding[embedding.any(1)], X.arrays["embedding"].mean(0)
         centers = np.stack([center, named.mean(0) if len(named) > 1 else center])
@@ -113,7 +113,7 @@ def names_member(features: TokenFeatures, texts: Sequence[Sequence[str]], X: Inp
 def with_labels(model: Model, features: TokenFeatures, texts: Sequence[Sequence[str]]) -> Model:
     """The model with further labels, which have no rows."""
     assert model.names is not None
-    names = model.names.with_labels(features.name_terms(texts), features.embed_names(texts))
+    names = model.names.with_labels(features.name_terms(texts), embed_names(features.model, texts))
     counts, offsets = pad_rows((model.counts, model.offsets), len(model.counts) + len(texts))
     return model.replace(names=names, counts=counts, offsets=offsets)
 

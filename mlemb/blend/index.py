@@ -3,6 +3,7 @@
 It keeps a (term, label) pair only if at least two rows have both, so no entry comes from one row.
 """
 
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -12,14 +13,13 @@ import scipy.sparse as sp
 from flax import struct
 from jax import Array
 
-from mlemb.blend.members import best_summed
 from mlemb.blend.postings import Postings
 from mlemb.features.ngrams import unit_rows
 from mlemb.features.tokens import to_scipy
 from mlemb.functional._arrays import ratio
 from mlemb.functional.sparse import SparseRows
 
-_TERMS, _DEPTH, _PROPOSED, _LEAST_ROWS = 256, 32, 32, 2
+_TERMS, _DEPTH, _LEAST_ROWS = 256, 32, 2
 _BLOCK = 2**18
 
 
@@ -73,31 +73,31 @@ class Index(struct.PyTreeNode):
         lengths = np.sqrt(np.bincount(owners, both.imag**2, len(counts))) + 0.3
         return cls(postings, lengths.astype(np.float32), counts)
 
-    def read(self, rows: Any) -> tuple[Array, ...]:
-        """The entries of each row's heaviest terms, and those terms' weights."""
+    def read(self, rows: Any) -> SparseRows:
+        """Each row's heaviest terms, at length 1."""
         terms = rows["terms"]
         kept = jax.lax.top_k(jnp.abs(terms.values), min(_TERMS, terms.values.shape[1]))[1]
-        indices, weights = (jnp.take_along_axis(a, kept, 1) for a in (terms.indices, terms.values))
-        weights = ratio(weights, jnp.linalg.norm(weights, axis=1, keepdims=True))
-        return *jax.vmap(self.postings.entries)(indices), weights[..., None]
+        terms = jax.tree.map(lambda part: jnp.take_along_axis(part, kept, 1), terms)
+        return replace(
+            terms, values=ratio(terms.values, jnp.linalg.norm(terms.values, axis=1)[:, None])
+        )
 
-    def propose(self, read: tuple[Array, ...]) -> Array:
-        """The labels whose sums of rows are most like the row."""
-        owners, values, weights = read
-        cosines = weights * values[..., 1] / self.lengths[owners]
-        return best_summed(owners, cosines, len(self.counts), _PROPOSED)
+    def propose(self, read: SparseRows) -> Array:
+        """None: the dual encoder's next best labels serve as well, in less time."""
+        return jnp.zeros((read.shape[0], 0), int)
 
-    def columns(self, read: tuple[Array, ...], labels: Array, is_valid: Array) -> Array:
-        """The terms' votes, those of the most telling ones, and the likeness to the label's rows."""
-        owners, values, weights = read
-        shares, size = values[..., 0], labels.shape[1]
-        votes = [jnp.abs(weights) * shares, (weights != 0) * shares**3, weights * values[..., 1]]
+    def columns(self, read: SparseRows, labels: Array, is_valid: Array) -> Array:
+        """The terms' votes, those of the surest, and the likeness to the label's rows."""
+        n_labels, size = len(self.counts), labels.shape[1]
 
-        def gathered(owners: Array, votes: Array, labels: Array) -> Array:
-            places = jnp.full(len(self.counts), size).at[labels].set(jnp.arange(size), mode="drop")
-            return jnp.zeros((size + 1, votes.shape[-1])).at[places[owners]].add(votes)[:size]
+        def of_row(row: tuple[SparseRows, Array]) -> Array:
+            terms, labels = row
+            (owners, values), weights = self.postings.entries(terms.indices), terms.values[:, None]
+            shares, sums = values[..., 0], values[..., 1]
+            votes = jnp.dstack([abs(weights) * shares, (weights != 0) * shares**3, weights * sums])
+            places = jnp.full(n_labels, size).at[labels].set(jnp.arange(size), mode="drop")
+            return jnp.zeros((size, 3)).at[places[owners]].add(votes, mode="drop")
 
-        listed = jnp.where(is_valid, labels, len(self.counts))
-        sums = jnp.maximum(jax.vmap(gathered)(owners, jnp.stack(votes, -1), listed), 0)
+        sums = jnp.maximum(jax.vmap(of_row)((read, jnp.where(is_valid, labels, n_labels))), 0)
         likeness = sums[..., 2] / self.lengths[labels], sums[..., 2] / (self.counts[labels] + 1)
         return jnp.log(jnp.dstack([sums[..., :2], *likeness]) + 0.003)

@@ -9,12 +9,11 @@ from flax import struct
 from jax import Array
 
 from mlemb.functional import retrieval
-from mlemb.functional._arrays import largest
 from mlemb.methods import dual_encoder
 from mlemb.training import Table, TrainingData, sharding
 from mlemb.training.loop import Progress
 
-_PROPOSED, _SOFTNESS = 64, 0.7
+_PROPOSED, _SOFTNESS = 96, 0.7
 
 
 class Member(Protocol):
@@ -68,10 +67,3 @@ class Dual(struct.PyTreeNode):
         others = jnp.einsum("nk,nkd->nd", jnp.exp(shares), vectors)
         likeness = jnp.einsum("nd,nkd->nk", others, vectors) - jnp.exp(shares)
         return jnp.dstack([cosines, scores, shares, likeness])
-
-
-def best_summed(labels: Array, scores: Array, n_labels: int, k: int) -> Array:
-    """For each row, the ``k`` labels whose entries ``[n, ...]`` add up to most; -1 for none."""
-    totals = jax.vmap(lambda at, values: jnp.zeros(n_labels).at[at].add(values))(labels, scores)
-    found, best = largest(totals, min(k, n_labels))
-    return jnp.where(found > 0, best, -1)

@@ -8,14 +8,13 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from mlemb.blend.members import best_summed
 from mlemb.blend.postings import Postings
 from mlemb.functional import retrieval
-from mlemb.functional._arrays import ratio
+from mlemb.functional._arrays import largest, ratio
 from mlemb.functional.sparse import SparseRows
 from mlemb.members.label_vectors import appended
 
-_DEPTH, _PROPOSED = 16, 32
+_DEPTH, _PROPOSED = 8, 32
 _WHOLE = 0.98
 # What the columns are taken to be worth before any row has shown it. The last is the cosine's.
 _USUAL_WEIGHTS = (2.0, 2.0, 0.0, 0.0, 0.0, 0.0, 6.0)
@@ -65,9 +64,14 @@ class Names(struct.PyTreeNode):
     def propose(self, read: tuple[SparseRows, Any]) -> Array:
         """The labels whose names are mentioned most fully, and those nearest in meaning."""
         terms, vectors = read
-        labels, shares = jax.vmap(self.postings.entries)(terms.indices)
-        shares = shares[..., 0] * (terms.values > 0)[..., None]
-        found = best_summed(labels, shares, self.terms.shape[0], _PROPOSED)
+
+        def summed(row: SparseRows) -> Array:
+            labels, shares = self.postings.entries(row.indices)
+            shares = shares[..., 0] * (row.values > 0)[:, None]
+            return jnp.zeros(self.terms.shape[0]).at[labels].add(shares)
+
+        shares, found = largest(jax.vmap(summed)(terms), min(_PROPOSED, self.terms.shape[0]))
+        found = jnp.where(shares > 0, found, -1)
         if vectors is None:
             return found
         nearest = retrieval.top_labels(vectors, self._meanings(self.embedding), k=_PROPOSED)

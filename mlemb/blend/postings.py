@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -37,13 +38,19 @@ class Postings(struct.PyTreeNode):
         kept = order[places < depth]
         starts = np.append(0, np.minimum(counts, depth).cumsum()).astype(np.int32)
         # The folds of a fit then mostly share a program.
-        room = 2 ** max(len(kept), 1024).bit_length()
+        room = 2 ** max(len(kept) + depth, 1024).bit_length()
         entries = labels[kept].astype(np.int32), values[kept].astype(np.float32)
         return cls(starts, *pad_rows(entries, room), depth)
 
     def entries(self, terms: Array) -> tuple[Array, Array]:
         """The labels ``[T, depth]`` and the numbers of some terms ``[T]``; 0 for no entry."""
-        places = self.starts[terms][:, None] + jnp.arange(self.depth)[None]
-        is_real = places < self.starts[terms + 1][:, None]
-        places = jnp.where(is_real, places, 0)
-        return self.labels[places], self.values[places] * is_real[..., None]
+
+        def of_term(term: Array) -> tuple[Array, Array]:
+            start, end = jax.lax.dynamic_slice_in_dim(self.starts, term, 2)
+            labels, values = (
+                jax.lax.dynamic_slice_in_dim(a, start, self.depth)
+                for a in (self.labels, self.values)
+            )
+            return labels, values * (jnp.arange(self.depth) < end - start)[:, None]
+
+        return jax.vmap(of_term)(terms)

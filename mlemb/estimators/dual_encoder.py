@@ -90,8 +90,8 @@ class DualEncoder(Embedding):
     rules: Any = None
     n_components: int | None = None
     hidden: Any = (256,)
-    dropout: float = 0.2
-    table_rate: float = 1.0
+    dropout: float = 0.15
+    table_rate: float = 0.7
     learning_rate: float = 3e-3
     n_steps: int | None = None
     batch_size: int | None = None
@@ -129,7 +129,7 @@ class DualEncoder(Embedding):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Take one step on these rows, against the labels that the model now wrongly ranks first.
 
-        Vectors that have learned from many rows move little. If it fails, the model stays as it was.
+        Vectors that have learned from many rows move little. A failed step changes nothing.
 
         Args:
             X: Features, as in ``fit``.
@@ -260,13 +260,17 @@ class DualEncoder(Embedding):
             return
         first, key = self.n_labels_, jax.random.key(self.seed_)
         naming.note_new(self, new)
+        self._use_tokens(self.tokens_.with_names(list(new.values())))
         known = label_vectors.known_of(self.tokens_, self.descriptions_, self._graph, first)
         model = label_vectors.with_labels(jax.random.fold_in(key, first), self.model_, known)
         self._install(self.fit_.features, model)
 
     def _step(self, X: Any, y: Any, sample_weight: Any) -> None:
+        sample = self._check(X, y, sample_weight, self._usable_batch, self.fit_.features)
+        if isinstance(sample.X, Documents):
+            self._use_tokens(self.tokens_.with_rows(sample.X))
         features, model = self.fit_.features, self.model_
-        _, sample = self._read(X, y, sample_weight, self._usable_batch, features)
+        sample = sample.replace(X=features.transform(sample.X))
         self.label_counts_ = self.label_counts_ + np.asarray((sample.labels == 1).sum(0))
         self.n_updates_ = getattr(self, "n_updates_", 0) + 1
         config = model.config.replace(
@@ -284,6 +288,15 @@ class DualEncoder(Embedding):
         if not np.isfinite(loss):
             raise self._divergence(self.n_updates_)
         self._install(features, jax.device_get(model))
+
+    def _use_tokens(self, tokens: TokenFeatures) -> None:
+        key, features = (
+            jax.random.fold_in(jax.random.key(self.seed_), tokens.n_used),
+            self.fit_.features,
+        )
+        model = label_vectors.with_tokens(key, self.model_, self.tokens_, tokens)
+        self.tokens_ = tokens
+        self._install(features if isinstance(features, AsGiven) else tokens, model)
 
     def _usable_batch(self, sample: Sample) -> Sample:
         if not sample.has_sparse_labels:

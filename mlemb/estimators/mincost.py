@@ -387,7 +387,7 @@ class MinCostClassifier(CostSensitive):
         usual, for_text = self._usual_members(sample), {}
         if isinstance(sample.X, Views):
             settings = (
-                [each[0] if each else "" for each in self.descriptions_],
+                self.descriptions_,
                 self.text_model_,
                 self.fine_tune,
                 self.verbose,

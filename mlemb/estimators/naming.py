@@ -27,7 +27,7 @@ DESCRIPTIONS: Rule = (
 
 
 def describe(labels: Sequence[str], descriptions: Mapping[Any, Any] | None) -> list[list[str]]:
-    """Each label's descriptions, and its name as words. Beside them, a name with a digit is a code."""
+    """Each label's descriptions, and its name as words, unless a digit shows it to be a code."""
     given = {str(label): texts for label, texts in (descriptions or {}).items()}
     for label in given.keys() - set(labels):
         raise DataError(

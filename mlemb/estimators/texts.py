@@ -12,6 +12,7 @@ from mlemb.estimators import naming, validation
 from mlemb.features import Features
 from mlemb.features.documents import Documents, as_documents
 from mlemb.features.text import Views
+from mlemb.features.tokens import embed_names
 from mlemb.members.names import Meanings, Mentions
 from mlemb.members.shortlist import KeywordShortlist, TextShortlist
 from mlemb.members.svm import KeywordSvm, Svm
@@ -77,7 +78,7 @@ def refuse_without_text(settings: Mapping[str, Any]) -> None:
 
 def members(
     views: Views,
-    names: list[str],
+    names: list[list[str]],
     model: TextModel | None,
     fine_tune: bool,
     verbose: Any,
@@ -92,7 +93,7 @@ def members(
     is_named, vectors = np.array([bool(name) for name in names]), None
     if is_named.any():
         found["mentions"] = Mentions(names=names)
-        vectors = None if model is None else model.embed(names, verbose=False) * is_named[:, None]
+        vectors = None if model is None else embed_names(model, names)
     if fine_tune:
         found["transformer"] = Tuned(model, vectors if is_named.all() else None, verbose)
     elif vectors is not None:

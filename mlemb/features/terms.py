@@ -7,7 +7,8 @@ they split or hash would change the predictions of saved models.
 import re
 import unicodedata
 import zlib
-from itertools import chain
+from collections import defaultdict
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,11 @@ def count_terms(texts: np.ndarray, n_buckets: int) -> sp.csr_array:
 
     A word counts by the logarithm of its frequency, and its runs together as much. Each text is
     divided by the root of its length, so a word of a title counts more than one of an abstract.
+    Pairs have the odd buckets.
     """
     owners, found, words = _words(texts.ravel())
-    hashes = np.fromiter((zlib.crc32(word.encode()) for word in words), np.uint32, len(words))
-    is_word = np.fromiter((word[0].isalnum() for word in words), bool, len(words))[found]
+    hashes = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint32, len(words))
+    is_word = np.strings.isalnum(words.astype("U1"))[found]
     paired = np.flatnonzero((np.diff(owners) == 0) & is_word[1:] & is_word[:-1])
     pair_of, pairs = pd.factorize(_mix(hashes[found[paired]]) + hashes[found[paired + 1]])
 
@@ -46,7 +48,9 @@ def count_terms(texts: np.ndarray, n_buckets: int) -> sp.csr_array:
     own = np.repeat([1.0, _PAIR_WEIGHT], [len(words), len(pairs)])
     weights = np.concatenate([own, np.bincount(word_of)[word_of] ** -0.5])
     # A product takes time for every column, so only the buckets that occur get one.
-    columns, buckets = pd.factorize(_mix(np.concatenate([hashes, pairs, runs])) % n_buckets)
+    is_pair = np.repeat(np.uint32([0, 1, 0]), [len(words), len(pairs), len(runs)])
+    all_hashes = _mix(np.concatenate([hashes, pairs, runs]))
+    columns, buckets = pd.factorize((all_hashes << 1 | is_pair) % n_buckets)
     units = np.concatenate([np.arange(n_units), word_of])
     counts = uses @ _matrix(weights, units, columns, (n_units, len(buckets)))
     parts = counts.data, buckets.astype(np.int32)[counts.indices], counts.indptr
@@ -55,8 +59,9 @@ def count_terms(texts: np.ndarray, n_buckets: int) -> sp.csr_array:
 
 def _words(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each word in turn, the number of its text and its own number; and the distinct words."""
-    split = [text.split() for text in texts]
-    chunk_of, chunks = pd.factorize(np.fromiter(chain.from_iterable(split), object))
+    chunks: dict[str, int] = defaultdict(count().__next__)
+    split = [[*map(chunks.__getitem__, text.split())] for text in texts]
+    chunk_of = np.fromiter(chain.from_iterable(split), int)
     # The pattern is slow, so it reads each distinct chunk once, on a line of its own.
     lines = unicodedata.normalize("NFKC", "\n".join([*chunks, ""])).casefold()
     tokens = np.array(_WORD_OR_BREAK.findall(lines.encode(errors="replace").decode()), object)
@@ -71,8 +76,8 @@ def _words(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _runs(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The word and the hash of each run of characters. A space marks a word's ends."""
-    codes = np.frombuffer("".join(f" {word} " for word in words).encode("utf-32-le"), "<u4")
-    owners = np.repeat(np.arange(len(words)), [len(word) + 2 for word in words])
+    codes = np.frombuffer(f" {'  '.join(words)} ".encode("utf-32-le"), "<u4")
+    owners = np.repeat(np.arange(len(words)), np.fromiter(map(len, words), int) + 2)
     starts = np.flatnonzero(owners[: 1 - _RUN] == owners[_RUN - 1 :])
     hashes = np.zeros(len(starts), np.uint32)
     for offset in range(_RUN):

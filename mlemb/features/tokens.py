@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from mlemb.pretrained.text_model import TextModel
 
 _BLOCK_ROWS = 4096
-_BUCKETS, _OPEN_BUCKETS = (2**12, 2**22), 2**16
-_MOST_TOKENS, _SHARED_TOKENS, _SHARED_WEIGHT = 2**17, 1024, 0.25
-_ROW_TOKENS, _ROW_TERMS, _NAME_TERMS, _MOST_NAMES = 128, 768, 32, 4
+_BUCKETS, _OPEN_BUCKETS = (2**13, 2**22), 2**18
+_LEAST_TOKENS, _MOST_TOKENS = 2**8, 2**17
+_ROW_TOKENS, _ROW_TERMS, _NAME_TOKENS, _NAME_TERMS, _MOST_NAMES = 128, 768, 32, 16, 4
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class TokenFeatures:
     """Makes rows of ``terms``, ``tokens``, ``dense`` features and a pretrained ``embedding``.
 
     A term is a bucket of ``count_terms``, or a column of a sparse matrix. A token is a row of the
-    encoder's table: each common term has its own, and the others share a few.
+    encoder's table: only common terms and those of names have one.
 
     Attributes:
         n_texts: The number of text columns.
         n_columns: The number of other features.
         n_buckets: How many of the terms are buckets. Sparse columns come after them.
         weights: What each term is multiplied by; for a bucket, its idf.
-        tokens: Each term's token.
-        n_own: How many tokens belong to one term. The shared ones come after them.
+        tokens: Each term's token, or -1.
+        n_used: How many terms have one.
         token_width: The most tokens of a row, which are its heaviest.
         term_width: The same for terms, or 0 to leave them out.
         scaler: Scales the other features.
@@ -49,7 +49,7 @@ class TokenFeatures:
     n_buckets: int
     weights: np.ndarray
     tokens: np.ndarray
-    n_own: int
+    n_used: int
     token_width: int
     term_width: int
     scaler: Features
@@ -77,7 +77,7 @@ class TokenFeatures:
             scale: Whether to scale the other features.
             model: A frozen text model.
             keep_terms: Whether rows keep their terms beside their tokens.
-            is_open: Whether later rows will be learned too. Every term is then a token.
+            is_open: Whether later rows will be learned too, so that these set no size.
             progress: Called with the work done and all work.
         """
         n, named = len(X.texts), _flat(names)[0]
@@ -94,16 +94,21 @@ class TokenFeatures:
             progress and progress(len(blocks), 2 * -(-n // _BLOCK_ROWS))
         weights = np.log((n + 2) / (rows + 1))
         weights[n_buckets:] = _column_weight(table)
-        is_named = np.zeros(n_terms, bool)
-        is_named[count_terms(named[:, None], n_buckets).indices] = True
-        tokens, n_own = _vocabulary(rows * (1 + 2 * is_named) + 2 * is_named, is_open)
         lengths = np.concatenate([np.diff(block.indptr) for block in blocks])
         # Of a text the heaviest terms will do, but the columns of a matrix may all matter.
         longest = max(16, 2 ** int(np.quantile(lengths, 0.99, method="higher") - 1).bit_length())
         most = _ROW_TOKENS if X.texts.shape[1] else _ROW_TERMS
-        widths = most if is_open else min(longest, most), min(2 * longest, _ROW_TERMS) * keep_terms
-        vocabulary = n_buckets, weights.astype(np.float16), tokens, n_own
+        term_width = int(np.clip(2 * longest, _ROW_TOKENS, _ROW_TERMS)) * keep_terms
+        widths = most if is_open else min(longest, most), term_width
+        vocabulary = n_buckets, weights.astype(np.float16), np.full(n_terms, -1, np.int32), 0
         features = cls(X.texts.shape[1], X.table.shape[1], *vocabulary, *widths, scaler, model)
+        # A term needs two rows, or a name. Of too many, the frequent ones and those of names stay.
+        in_names = np.unique(count_terms(named[:, None], n_buckets).indices)
+        rows[in_names] = 3 * rows[in_names] + 2
+        common = np.flatnonzero(rows > (not is_open))
+        features = features._with_tokens(
+            common[np.argsort(-rows[common], kind="stable")], _MOST_TOKENS
+        )
 
         def emptied() -> Iterator[sp.csr_array]:
             for done in range(total := len(blocks)):
@@ -114,22 +119,24 @@ class TokenFeatures:
 
     @property
     def n_tokens(self) -> int:
-        """The size of the encoder's table of tokens."""
-        return self.n_own + _SHARED_TOKENS
+        """The size of the encoder's table of tokens. Room to spare lets data share a program."""
+        return max(2 ** (self.n_used - 1).bit_length(), _LEAST_TOKENS)
 
     def transform(self, X: Documents) -> Inputs:
         """The arrays of new rows."""
-        if (found := (X.texts.shape[1], X.table.shape[1])) != (self.n_texts, self.n_columns):
-            raise ValueError(
-                f"The model was fitted on {self.n_texts} text column(s) and {self.n_columns} "
-                f"other feature(s), but X has {found[0]} and {found[1]}."
-            )
-        table, n_terms = _scaled(self.scaler, X.table), len(self.weights)
-        if n_terms > self.n_buckets:
-            table = sp.csr_array(table)
-        elif sp.issparse(table):
-            table = table.toarray()
-        return self._inputs(X, table, _count(X.texts, table, self.n_buckets, n_terms))
+        table = self._table(X)
+        return self._inputs(X, table, _count(X.texts, table, self.n_buckets, len(self.weights)))
+
+    def with_names(self, names: Sequence[Sequence[str]]) -> Self:
+        """With tokens for all terms of these names."""
+        terms = count_terms(_flat(names)[0][:, None], self.n_buckets).indices
+        return self._with_tokens(np.unique(terms), len(self.weights))
+
+    def with_rows(self, X: Documents) -> Self:
+        """With tokens for the terms of these rows, until the table is twice as large as a fit's."""
+        blocks = _count(X.texts, self._table(X), self.n_buckets, len(self.weights))
+        terms = np.concatenate([block.indices for block in blocks])
+        return self._with_tokens(np.unique(terms), 2 * _MOST_TOKENS)
 
     def encode_names(self, names: Sequence[Sequence[str]], mix: Any) -> tuple[SparseRows, Any]:
         """The tokens and the embedding of each of some weighted sums ``mix`` of the labels."""
@@ -137,17 +144,8 @@ class TokenFeatures:
         parts = np.ones(len(texts), np.float32), (owners, np.arange(len(texts)))
         sums = mix @ sp.csr_array(parts, (len(names), len(texts)))
         terms = sums @ unit_rows(self._weighted(count_terms(texts[:, None], self.n_buckets)))
-        embedding = None if self.model is None else _unit(mix @ self.embed_names(names))
-        return self._tokens(terms, _width(terms, _NAME_TERMS)), embedding
-
-    def embed_names(self, names: Sequence[Sequence[str]]) -> Any:
-        """The direction of each label's names' embeddings, or None without a text model."""
-        if self.model is None:
-            return None
-        (texts, owners), sums = _flat(names), np.zeros((len(names), self.model.width))
-        if len(texts):
-            np.add.at(sums, owners, _unit(self.model.embed(texts)))
-        return _unit(sums)
+        embedding = None if self.model is None else _unit(mix @ embed_names(self.model, names))
+        return self._tokens(terms, _width(terms, _NAME_TOKENS)), embedding
 
     def name_terms(self, names: Sequence[Sequence[str]]) -> SparseRows:
         """The terms of each of a label's first few names, shape ``[L, names, terms]``."""
@@ -184,12 +182,43 @@ class TokenFeatures:
         return sp.csr_array((values, counts.indices, counts.indptr), counts.shape)
 
     def _tokens(self, terms: sp.csr_array, width: int) -> SparseRows:
-        """The heaviest tokens, in rows of length 1. A shared one says little, and weighs less."""
+        """The heaviest tokens, in rows of length 1."""
         tokens = self.tokens[terms.indices]
-        values = terms.data * np.where(tokens < self.n_own, np.float32(1), _SHARED_WEIGHT)
-        shape = terms.shape[0], self.n_tokens
-        rows = _heaviest(sp.csr_array((values, tokens, terms.indptr), shape), width)
+        parts = terms.data * (tokens >= 0), np.maximum(tokens, 0), terms.indptr.copy()
+        counts = sp.csr_array(parts, (terms.shape[0], self.n_tokens))
+        counts.eliminate_zeros()
+        rows = _heaviest(counts, width)
         return replace(rows, values=_unit(rows.values))
+
+    def _with_tokens(self, terms: np.ndarray, most: int) -> Self:
+        """With a token for each of these terms that needs one, in their order, up to a total."""
+        # Pairs of words would crowd the other tokens out of a row, and add less.
+        is_pair = (terms < self.n_buckets) & (terms % 2 == 1)
+        new = terms[~is_pair & (self.tokens[terms] < 0)][: max(most - self.n_used, 0)]
+        tokens = self.tokens.copy()
+        tokens[np.sort(new)] = self.n_used + np.arange(len(new))
+        return replace(self, tokens=tokens, n_used=self.n_used + len(new))
+
+    def _table(self, X: Documents) -> Any:
+        if (found := (X.texts.shape[1], X.table.shape[1])) != (self.n_texts, self.n_columns):
+            raise ValueError(
+                f"The model was fitted on {self.n_texts} text column(s) and {self.n_columns} "
+                f"other feature(s), but X has {found[0]} and {found[1]}."
+            )
+        table = _scaled(self.scaler, X.table)
+        if len(self.weights) > self.n_buckets:
+            return sp.csr_array(table)
+        return table.toarray() if sp.issparse(table) else table
+
+
+def embed_names(model: "TextModel | None", names: Sequence[Sequence[str]]) -> Any:
+    """The direction of each label's names' embeddings, or None without a text model."""
+    if model is None:
+        return None
+    (texts, owners), sums = _flat(names), np.zeros((len(names), model.width))
+    if len(texts):
+        np.add.at(sums, owners, _unit(model.embed(texts)))
+    return _unit(sums)
 
 
 def as_matrix(rows: Inputs) -> sp.csr_array:
@@ -239,22 +268,12 @@ def _column_weight(table: Any) -> float:
     return float(np.clip(8 / np.sqrt(squares or 1), 1e-4, 1e4))
 
 
-def _vocabulary(merits: np.ndarray, is_open: bool) -> tuple[np.ndarray, int]:
-    """Each term's token, and how many terms have their own."""
-    count = len(merits) if is_open else min(np.sum(merits > 1), _MOST_TOKENS - _SHARED_TOKENS)
-    # Rounding up lets similar data share a program.
-    n_own = -(-int(count) // _SHARED_TOKENS) * _SHARED_TOKENS
-    tokens = n_own + np.arange(len(merits), dtype=np.int32) % _SHARED_TOKENS
-    tokens[np.sort(np.argsort(-merits, kind="stable")[:count])] = np.arange(count)
-    return tokens, n_own
-
-
 def _heaviest(X: sp.csr_array, width: int) -> SparseRows:
     """Each row's entries of greatest size, in the order of their columns, and then padding."""
     indices = np.full((X.shape[0], width), X.shape[1] - 1, np.int32)
     values = np.zeros(indices.shape, np.float32)
     sizes, ends = np.abs(X.data), X.indptr.tolist()
-    for row, (start, end) in enumerate(zip(ends, ends[1:], strict=False)):
+    for row, (start, end) in enumerate(pairwise(ends)):
         kept: Any = slice(start, end)
         if end - start > width:
             kept = start + sizes[kept].argpartition(-width)[-width:]

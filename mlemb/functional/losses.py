@@ -222,6 +222,7 @@ def sampled_softmax(
     *,
     chances: ArrayLike | None = None,
     threshold: ArrayLike | None = None,
+    threshold_weight: ArrayLike = 1.0,
     where: ArrayLike | None = None,
 ) -> Array:
     """A softmax in which each true label meets only the row's false ones (Gupta et al., 2024).
@@ -233,6 +234,7 @@ def sampled_softmax(
             for all those like it that were not drawn; see ``sampling.pool_chances``.
         threshold: A score that should part the true labels from the false, shape ``[...]``. It is
             one more false label to the former, and one more true label to the latter.
+        threshold_weight: How much it counts as either.
         where: Which labels are known.
 
     Returns:
@@ -252,5 +254,7 @@ def sampled_softmax(
     false, of_threshold = jnp.log(jnp.where(total > 0, total, 1)) + top, jnp.zeros_like(top)
     if threshold is not None:
         threshold = jnp.broadcast_to(jnp.asarray(threshold, float), top.shape)
-        false, of_threshold = jnp.logaddexp(false, threshold), jax.nn.softplus(false - threshold)
+        weight = jnp.asarray(threshold_weight, float)
+        of_threshold = weight * jax.nn.softplus(false - threshold)
+        false = jnp.logaddexp(false, threshold + jnp.log(weight))
     return jnp.sum(y_true * jax.nn.softplus(false[..., None] - scores), -1) + of_threshold

@@ -41,7 +41,7 @@ def top_labels(
     *,
     k: int,
     bias: ArrayLike | None = None,
-    block_size: int = 16_384,
+    block_size: int = 65_536,
 ) -> Ranking:
     """The ``k`` labels of highest ``query · vector + bias``, scoring a block of them at a time.
 
@@ -63,7 +63,8 @@ def top_labels(
     chex.assert_shape(bias, (len(table),))
     if k < 1:
         raise ValueError(f"k must be at least 1, but it is {k}.")
-    k, size = min(k, len(table)), min(max(block_size, k), len(table))
+    k, n_blocks = min(k, len(table)), -(-len(table) // block_size)
+    size = max(-(-len(table) // n_blocks), k)
 
     def search(rows: Array) -> Ranking:
         def merge(best: Ranking, first: Array) -> tuple[Ranking, None]:

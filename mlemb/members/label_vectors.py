@@ -13,6 +13,7 @@ from mlemb.members.rows import Sample
 from mlemb.methods import dual_encoder
 from mlemb.rules import Graph
 from mlemb.training import Table
+from mlemb.training.data import pad_rows
 
 _PARENT_WEIGHT = 0.5
 _LEAST_STEPS, _EPOCHS = 400, 4
@@ -26,9 +27,9 @@ def default_config(
     graph: Graph | None,
     batch_size: int | None = None,
 ) -> dual_encoder.Config:
-    """The batch grows with the rows up to 512, and then the number of steps does."""
+    """The batch grows with the rows up to 256, and then the number of steps does."""
     n, config = len(sample.weights), dual_encoder.Config(known_of(features, names, graph))
-    batch_size = int(batch_size or np.clip(2 ** np.round(np.log2(n / 64)), 32, 512))
+    batch_size = int(batch_size or np.clip(2 ** np.round(np.log2(n / 64)), 32, 256))
     steps = max(_LEAST_STEPS, 50 * round(_EPOCHS * n / batch_size / 50))
     # A pool has room for the batch's own labels, and for some others.
     wanted = batch_size * max(_POOL_PER_ROW, (sample.labels == 1).sum() / n)
@@ -80,6 +81,18 @@ def with_labels(key: Any, model: dual_encoder.Model, new: dual_encoder.Labels) -
         tables[name] = Table(*(np.concatenate([a[: n_old + 1], b]) for a, b in parts), table.rate)
     config = model.config.replace(labels=dual_encoder.Labels(**fields))
     return jax.device_get(dual_encoder.with_head(model.replace(config=config, tables=tables)))
+
+
+def with_tokens(key: Any, model: dual_encoder.Model, old: TokenFeatures, new: TokenFeatures) -> Any:
+    """A model with a random vector for each new token, about as long as the trained ones."""
+    if not (count := new.n_used - old.n_used):
+        return model
+    table, rng = model.tables["tokens"], np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    some = table.vectors[: max(old.n_used, 1) : old.n_used // 4096 + 1]
+    added = rng.normal(0, np.sqrt(np.median(np.mean(some**2, 1))), (count, some.shape[1]))
+    vectors = np.concatenate([table.vectors[: old.n_used], np.float32(added)])
+    parts = pad_rows((vectors, table.squares[: old.n_used]), new.n_tokens)
+    return model.replace(tables=model.tables | {"tokens": Table(*parts, table.rate)})
 
 
 def appended(old: Any, new: Any, n_old: int, n_new: int) -> Any:

@@ -68,9 +68,9 @@ class Mentions(_Match):
     """How much of a label's name a text holds, in character n-grams weighted by their rarity.
 
     Attributes:
-        names: Each label's name or description.
+        names: Each label's name or description, or a list of them, of which the best counts.
         ngrams: Those of all names.
-        shares: Each one's share of each name, sparse, shape ``(terms, L)``.
+        shares: Each one's share of each name, sparse, shape ``(terms, names)``.
     """
 
     view: ClassVar[str] = "texts"
@@ -80,15 +80,21 @@ class Mentions(_Match):
 
     def prepared(self, X: Any) -> Self:
         """Learn how rare the names' n-grams are."""
-        terms = sorted({term for name in self.names for term in characters(name)})
+        names = [name for each in self._lists for name in each]
+        terms = sorted({term for name in names for term in characters(name)})
         ngrams = NGrams.fit("characters", X, terms)
-        weights = (ngrams.count(self.names) > 0).multiply(ngrams.idf[None])
+        weights = (ngrams.count(names) > 0).multiply(ngrams.idf[None])
         shares = weights.multiply(1 / np.maximum(weights.sum(1), 1e-6)[:, None])
         return self.replace(ngrams=ngrams, shares=sp.csr_array(shares.T, dtype=np.float32))
 
     def match(self, X: Any) -> np.ndarray:
         """The shares."""
-        return ((self.ngrams.count(X) > 0) @ self.shares).toarray()
+        shares = ((self.ngrams.count(X) > 0) @ self.shares).toarray()
+        return np.maximum.reduceat(shares, np.cumsum([0, *map(len, self._lists[:-1])]), 1)
+
+    @property
+    def _lists(self) -> list[list[str]]:
+        return [[each] if isinstance(each, str) else each or [""] for each in self.names]
 
 
 class Meanings(_Match):

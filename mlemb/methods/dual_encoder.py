@@ -62,6 +62,8 @@ __all__ = [
 ]
 
 _BIAS_RATE = 0.3
+# At full weight, the cut would take room in the vectors that ranks the labels better.
+_CUT_WEIGHT = 0.1
 # Beside a pretrained embedding of length 1, the tokens' random vectors start this short.
 _BESIDE_EMBEDDING = 0.3
 _THRESHOLD_LABELS, _HARD_NEGATIVES = 128, 16
@@ -100,8 +102,8 @@ class Config(struct.PyTreeNode):
 
     labels: Labels = Labels()
     sharpness: Any = 20.0
-    dropout: Any = 0.2
-    table_rate: Any = 1.0
+    dropout: Any = 0.15
+    table_rate: Any = 0.7
     training: Settings = Settings(learning_rate=3e-3, n_steps=400, batch_size=128)
     n_components: int = static(256)
     pool_size: int = static(2048)
@@ -185,7 +187,11 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     vectors, biases = _labels(params, batch.extras["labels"])
     scores = config.sharpness * rows @ vectors[1:].T + biases[None, 1:]
     cut = config.sharpness * rows @ vectors[0] + biases[0]
-    options = {"chances": batch.extras["chances"], "where": batch.known}
+    options = {
+        "chances": batch.extras["chances"],
+        "where": batch.known,
+        "threshold_weight": _CUT_WEIGHT,
+    }
     total = losses.sampled_softmax(batch.labels, scores, threshold=cut, **options)
     return jnp.mean(total / jnp.sqrt(jnp.maximum(batch.labels.sum(1), 1))), {}
 
@@ -422,7 +428,7 @@ def _init_tables(key: Array, config: Config, n_tokens: int, n_labels: int) -> di
     tables = {
         "tokens": Table.create(tokens, rate),
         "labels": Table.create(own, rate),
-        "biases": Table.create(jnp.zeros((n_labels + 1, 1)), _BIAS_RATE),
+        "biases": Table.create(jnp.zeros((n_labels + 1, 1)), jnp.asarray(_BIAS_RATE, float)),
     }
     return sharding.place(tables) if config.training.data_parallel else tables
 

@@ -209,7 +209,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "text_model": (TextModel, "name revision checksum"),
     "token_features": (
         tokens.TokenFeatures,
-        "n_texts n_columns n_buckets weights tokens n_own token_width term_width scaler model",
+        "n_texts n_columns n_buckets weights tokens n_used token_width term_width scaler model",
     ),
     "tokenizer": (Tokenizer, "definition pad_id max_tokens"),
     "text_features": (text.TextFeatures, "words characters in_matrix n_others model scaler"),

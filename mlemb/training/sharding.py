@@ -1,8 +1,8 @@
 """One fit over all devices of all hosts.
 
-Every device holds the parameters, a share of the rows and a share of each table, and computes a share
-of each batch. The compiler adds the exchanges that this needs, so the loss is written as for one
-device.
+Every device holds the parameters, a share of the rows and a share of each table, and computes a
+share of each batch. The compiler adds the exchanges that this needs, so the loss is written as for
+one device.
 """
 
 import pickle
@@ -70,7 +70,7 @@ def replicate(tree: Any) -> Any:
 
 
 def place(tree: Any) -> Any:
-    """Give each device its share of every ``Table``, padded to equal shares, and a copy of all else."""
+    """Give each device an equal share of every ``Table``, with padding, and a copy of all else."""
 
     def split(leaf: Any) -> jax.Array:
         if spare := -len(leaf) % jax.device_count():
@@ -86,7 +86,8 @@ def place(tree: Any) -> Any:
     def one(node: Any) -> Any:
         if not is_table(node):
             return replicate(node)
-        return Table(split(node.vectors), split(node.squares), replicate(node.rate))
+        rate = node.rate if is_traced(node) else replicate(node.rate)
+        return Table(split(node.vectors), split(node.squares), rate)
 
     return jax.tree.map(one, tree, is_leaf=is_table)
 

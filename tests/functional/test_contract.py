@@ -17,7 +17,17 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from mlemb import Rules, functional
-from mlemb.functional import costs, decoding, losses, metrics, neighbors, pooling, retrieval, sampling, sparse
+from mlemb.functional import (
+    costs,
+    decoding,
+    losses,
+    metrics,
+    neighbors,
+    pooling,
+    retrieval,
+    sampling,
+    sparse,
+)
 
 N, L, D = 6, 5, 3
 rng = np.random.default_rng(0)
@@ -118,7 +128,7 @@ def exponential(y, s):
 
 def softmax_loss(y, s):
     false, cut = np.sum(np.exp(s) / PROPENSITIES, where=y == 0), np.exp(0.5)
-    return np.log(1 + (false + cut) / np.exp(s[y == 1])).sum() + np.log(1 + false / cut)
+    return np.log(1 + (false + cut / 4) / np.exp(s[y == 1])).sum() + np.log(1 + false / cut) / 4
 
 
 def best_two(scores):
@@ -357,7 +367,13 @@ CASES = [
     loss("pairwise_exponential", by_row(exponential)),
     loss("asymmetric", asymmetric, gamma_positive=1, gamma_negative=0.5, margin=0.3),
     loss("focal", focal, alpha=0.25),
-    loss("sampled_softmax", by_row(softmax_loss), chances=PROPENSITIES.tolist(), threshold=0.5),
+    loss(
+        "sampled_softmax",
+        by_row(softmax_loss),
+        chances=PROPENSITIES.tolist(),
+        threshold=0.5,
+        threshold_weight=0.25,
+    ),
     Case(
         "retrieval.top_labels",
         lambda z, v: side_by_side(*retrieval.top_labels(z, v, k=2, block_size=3)),
@@ -582,7 +598,14 @@ def test_a_weight_is_a_repetition(case):
         case.function(*case.arguments, sample_weight=WEIGHTS[:1])
 
 
-EXACT = ("Prices", "stress_matrix", "squared_distances", "nearest_", "candidate_margins", "retrieval")
+EXACT = (
+    "Prices",
+    "stress_matrix",
+    "squared_distances",
+    "nearest_",
+    "candidate_margins",
+    "retrieval",
+)
 
 
 @each(lambda case: case.name != "costs.Prices" and any(word in case.name for word in EXACT))

@@ -25,7 +25,9 @@ def test_top_labels_never_hold_rows_times_labels():
 
 
 def test_a_row_with_too_few_false_labels_gets_padding():
-    found = retrieval.hard_negatives([[0, 2], [-1, -1]], np.tile([3.0, 2, 1], (2, 1)), np.eye(3), k=2)
+    found = retrieval.hard_negatives(
+        [[0, 2], [-1, -1]], np.tile([3.0, 2, 1], (2, 1)), np.eye(3), k=2
+    )
     assert found.indices.tolist() == [[1, -1], [0, 1]]
     assert found.scores.tolist() == [[2, -np.inf], [3, 2]]
 

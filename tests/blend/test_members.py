@@ -1,0 +1,56 @@
+"""The index and the names against plain loops, and the plan's folds."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from mlemb.blend.index import Index
+from mlemb.blend.names import Names
+from mlemb.blend.plan import make_plan
+from mlemb.features.inputs import Inputs
+from mlemb.functional.sparse import SparseRows
+from mlemb.members import Sample
+
+
+def test_the_index_votes_with_the_pairs_that_two_rows_share():
+    rng = np.random.default_rng(0)
+    X, Y = rng.random((30, 12)) * (rng.random((30, 12)) < 0.3), rng.random((30, 5)) < 0.3
+    terms, kept = SparseRows.from_scipy(sp.csr_array(X)), np.arange(30) >= 5
+    index = Index.fit(Index.prepare(terms), sp.csr_array(Y), 1.0 * kept)
+    index, labels = jax.device_put(index), np.tile(np.arange(5), (5, 1))
+    found = index.columns(index.read({"terms": terms[:5]}), labels, labels >= 0)
+    X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-9)
+    together = (X[kept].T > 0) @ (1.0 * Y[kept])
+    assert (together == 1).any()
+    shares = together * (together > 1) / (np.sum(X[kept] > 0, 0) + 2)[:, None]
+    sums = X[kept].T @ Y[kept] * (together > 1)
+    sums = sums / (np.linalg.norm(sums, axis=0) + 0.3), sums / (Y[kept].sum(0) + 1)
+    expected = np.dstack([X[:5] @ shares, (X[:5] > 0) @ shares**3, *(X[:5] @ a for a in sums)])
+    np.testing.assert_allclose(found, np.log(expected + 0.003), atol=1e-4)
+
+
+def test_a_label_goes_by_its_best_matched_name():
+    indices = np.array([[[1, 2], [3, 9]], [[4, 5], [9, 9]], [[2, 6], [9, 9]]])
+    values = np.float32([[[1, 1], [2, 0]], [[1, 1], [0, 0]], [[1, 3], [0, 0]]])
+    names = jax.device_put(Names.create(SparseRows(indices, values, 10), None, None))
+    read = names.read({"terms": SparseRows(np.array([[2, 3, 9]]), np.float32([[1, 1, 0]]), 10)})
+    read = jax.device_put(read)
+    assert names.propose(read).tolist() == [[0, 2, -1]]
+    columns = names.columns(read, np.array([[0, 1, 2]]), None)[0]
+    assert columns[:, :2].tolist() == [[1, 1], [0, 0], [0.25, 0]]
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(600) % 7])
+def test_no_fold_splits_equal_rows_or_a_group(groups):
+    X = np.arange(600.0)[:, None] % 150
+    sample = Sample(Inputs(X), None, np.ones(600), np.arange(600), groups)
+    folds, together = make_plan(sample, 0).folds, X[:, 0] if groups is None else groups
+    assert sorted(np.concatenate(folds)) == list(range(600))
+    assert sum(len(set(together[fold])) for fold in folds) == len(set(together))
+
+
+def test_of_many_rows_one_fold_is_enough():
+    sample = Sample(Inputs(np.arange(50_000.0)[:, None]), None, np.ones(50_000), None)
+    (fold,) = make_plan(sample, 0).folds
+    assert 4096 < len(fold) <= 8192

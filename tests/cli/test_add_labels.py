@@ -1,0 +1,65 @@
+"""``mlemb add-labels``."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mlemb
+
+pytestmark = pytest.mark.filterwarnings("default::UserWarning")
+
+OLD = ["bird", "cat", "dog", "red"]
+
+
+@pytest.fixture
+def notes(run):
+    rng = np.random.default_rng(0)
+    tags = [rng.choice(OLD, 2, replace=False) for _ in range(100)]
+    others = rng.choice(["the", "a", "and", "of", "is", "very"], (100, 4))
+    texts = [" ".join([*o, *t]) for o, t in zip(others, tags, strict=True)]
+    table = pd.DataFrame({"note": texts, "tags": list(map("|".join, tags))})
+    table.to_csv("notes.csv", index=False)
+    Path("new.csv").write_text("label,english,german\n007,a spy,ein Spion\n007,an agent,\n")
+
+
+@pytest.mark.parametrize("options", ["--method dual", "", "--precision 0.5"])
+def test_new_labels_follow_the_old(run, notes, options):
+    assert run(f"fit notes.csv --labels tags -o m.mlemb {options}").status == 0
+    before = Path("m.mlemb").read_bytes()
+    added = run("add-labels m.mlemb --descriptions new.csv --label cow -o n.mlemb --json").json
+    assert added["appended_labels"] == ["007", "cow"]
+    assert Path("m.mlemb").read_bytes() == before
+    found = run("predict n.mlemb notes.csv --scores --json").json
+    assert found["labels"] == added["labels"] == [*OLD, "007", "cow"]
+    assert mlemb.load("n.mlemb").predict(pd.read_csv("notes.csv")).shape == (100, 6)
+    Path("test.csv").write_text("note,tags\nthe cow and a cat,cow|cat\n")
+    band = run("evaluate n.mlemb test.csv --json").json["by_frequency"][0]
+    assert (band["training_rows"], band["labels"], band["support"]) == ("0", 2, 1)
+
+
+def test_a_model_is_replaced_only_on_success(run, notes):
+    run("fit notes.csv --labels tags --method dual -o m.mlemb")
+    before = Path("m.mlemb").read_bytes()
+    assert "'cat'" in run("add-labels m.mlemb --label cow --label Cat -o m.mlemb").error
+    assert Path("m.mlemb").read_bytes() == before
+    assert "5 labels, 1 of them new" in run("add-labels m.mlemb --label cow -o m.mlemb").out
+    assert run("predict m.mlemb notes.csv --json").json["labels"] == [*OLD, "cow"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--label cow -o n.mlemb", "A PLST model cannot take new labels"),
+        ("-o n.mlemb", "--descriptions FILE or --label NAME"),
+        ("--label= -o n.mlemb", "not blank"),
+        ("--label cow --label Cow -o n.mlemb", "more than once"),
+        ("--label 007 --descriptions new.csv -o n.mlemb", "more than once"),
+        ("--descriptions new.csv -o new.csv", "overwrite"),
+        ("--label cow -o pets.csv", "is not a model"),
+    ],
+)
+def test_a_mistake_is_one_line(run, notes, fitted, options, cause):
+    assert cause in run(f"add-labels m.mlemb {options}").error
+    assert not Path("n.mlemb").exists()
