@@ -16,6 +16,7 @@ from benchmarks import figures, targets
 from benchmarks.decisions import figures as decision_figures
 from benchmarks.figures import FOLDER, Measured, NotMeasuredError
 from benchmarks.generated.problems import PROBLEMS
+from benchmarks.label_vectors import figures as vector_figures
 from benchmarks.text import figures as text_figures
 from mlemb.experiments import escaping, tables
 from mlemb.experiments.results import as_text
@@ -184,6 +185,30 @@ def text(measured: Measured) -> str:
 def label_names(measured: Measured) -> str:
     """The macro-F1 of ``benchmarks.text.label_names``."""
     return _render(text_figures.on_few_rows(measured).map(tables.number, digits=3))
+
+
+@_table
+def subjects(measured: Measured, part: str) -> str:
+    """The ranking, costs or calibration of ``benchmarks.label_vectors.subjects``."""
+    return _render(vector_figures.subjects(measured, part))
+
+
+@_table
+def new_labels(measured: Measured, dataset: str) -> str:
+    """One set of ``benchmarks.label_vectors.new_labels``."""
+    return _render(vector_figures.new_labels(measured, dataset))
+
+
+@_table
+def dual_fit_time(measured: Measured) -> str:
+    """A warm DualEncoder fit on bibtex, beside napkinXC's."""
+    return _render(vector_figures.bibtex(measured))
+
+
+@_table
+def dual_step_time(measured: Measured) -> str:
+    """A step of the dual encoder, by the number of labels."""
+    return _render(vector_figures.steps(measured))
 
 
 @_table
