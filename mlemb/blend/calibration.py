@@ -61,19 +61,18 @@ class Calibration(NamedTuple):
         # Of a label that was never a candidate, nothing is known but what holds for all.
         best = np.where(mass > 0, best, micro[0])
         mass = np.maximum(mass, 0.5 / n) * n_labels
-        found = {"micro_f1": [each[0] for each in micro], "macro_f1": (best, mass)}
-        return {
-            name: costs.Prices(
-                *np.float32([f1 / 2, 1 - f1 / 2]) / np.float32(np.maximum(size, 1e-9))
-            )
-            for name, (f1, size) in found.items()
-        }
+        return {"micro_f1": _prices(*(a[0] for a in micro)), "macro_f1": _prices(best, mass)}
 
 
 def is_true(labels: sp.csr_array, indices: np.ndarray) -> np.ndarray:
     """Whether each row has each of its labels ``(n, K)``. One past the last label is false."""
     at = np.arange(len(indices))[:, None], np.minimum(indices, labels.shape[1] - 1)
     return (labels[at].toarray() > 0) & (indices < labels.shape[1])
+
+
+def _prices(f1: Any, n_true: Any) -> costs.Prices:
+    n_true = np.maximum(n_true, 1e-9)
+    return costs.Prices(np.float32(f1 / 2 / n_true), np.float32((1 - f1 / 2) / n_true))
 
 
 def _best_f1(

@@ -9,7 +9,7 @@ first few candidates, and one pass over the counts prices all of these exactly.
 """
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jax.scipy.special import logit
 from mlemb.blend.model import N_CANDIDATES, NEVER, Candidates
 from mlemb.functional import costs
 from mlemb.functional._arrays import map_blocks, ratio, rows_per_block
+from mlemb.functional._compiling import quick_jit
 from mlemb.functional.decoding import allowed
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.methods._shared import squared_norm
@@ -31,7 +32,7 @@ from mlemb.training import Objective, Settings, TrainingData, train
 from mlemb.training.loop import Terms, static
 
 _SETTINGS = Settings(learning_rate=0.05, n_steps=200, batch_size=64)
-_SIZE_SCALE, _SHORTLIST, _SURE_CANDIDATES = 3.0, 256, 1
+_SIZE_SCALE, _SHORTLIST = 3.0, 256
 
 
 class Sets(struct.PyTreeNode):
@@ -52,8 +53,8 @@ class Sets(struct.PyTreeNode):
     n_labels: int = static()
 
     @classmethod
-    @partial(jax.jit, static_argnames=("cls", "n_labels", "largest"))
-    def fit(cls, key: Array, data: TrainingData, n_labels: int, largest: int) -> Self:
+    @partial(quick_jit, static_argnames=("cls", "n_labels", "largest"))
+    def fit(cls, key: Array, data: TrainingData, n_labels: int, largest: int) -> "Sets":
         """Fit to candidates' log odds and truth. ``data.extras`` counts each row's other labels."""
         rest = ratio(data.weights @ data.extras, data.weights.sum())
         start = cls(1.0, 0.0, jnp.zeros(largest + 1), rest, n_labels)
@@ -84,11 +85,7 @@ class Sets(struct.PyTreeNode):
         """The sets of least expected cost ``[n, L]``, and those costs ``[n]``."""
         least, most = size_limits(self.n_labels, **limits)
         is_symmetric = isinstance(cost, costs.CountCost) and not isinstance(cost, costs.Hamming)
-        if (
-            rules is not None
-            or not is_symmetric
-            or least > min(_SURE_CANDIDATES, found.indices.shape[1])
-        ):
+        if rules is not None or not is_symmetric or least > 1:
             return self._over_all_labels(partial(decision.decide, **limits), found, cost, rules)
         best = partial(self._best_prefix, cost=cost, least=least, most=most)
         return jax.vmap(best)(found)
@@ -103,6 +100,11 @@ class Sets(struct.PyTreeNode):
     def _floor(self) -> Array:
         return jnp.maximum(self.rest / self.n_labels, jax.nn.sigmoid(NEVER))
 
+    def _likeliest(self, p: Array, count: int) -> tuple[Array, Array, Array]:
+        """Some candidates' probabilities and places. The others' number counts as Poisson too."""
+        order = jax.lax.top_k(jax.lax.stop_gradient(p), min(len(p), count))[1]
+        return p[order], order, self.rest + p.at[order].set(0).sum()
+
     def _best_prefix(
         self, row: Candidates, cost: Any, least: int, most: int
     ) -> tuple[Array, Array]:
@@ -110,10 +112,9 @@ class Sets(struct.PyTreeNode):
         size = len(self.log_weights)
         # Only rank loss, which makes a false alarm among many labels cheap, wants long predictions.
         longest = max(2 * size, N_CANDIDATES * isinstance(cost, costs.Rank))
-        likeliest, order = jax.lax.top_k(p, min(len(p), longest))
-        rest, padded = self.rest + p.at[order].set(0).sum(), jnp.append(likeliest, 0)
+        likeliest, order, rest = self._likeliest(p, longest)
         # For each length of the prediction: the chances of so many hits, and of so many misses.
-        hits = counts_before(padded, jnp.zeros(size).at[0].set(1))
+        hits = counts_before(jnp.append(likeliest, 0), jnp.zeros(size).at[0].set(1))
         misses = counts_before(jnp.append(likeliest[::-1], 0), poisson(rest, size))[::-1]
         n_hits, lengths = np.arange(size)[None, :, None], jnp.arange(len(hits))
         n_true = n_hits + n_hits.mT
@@ -131,7 +132,7 @@ class Sets(struct.PyTreeNode):
     def _over_all_labels(
         self, function: Any, found: Candidates, cost: costs.Cost, rules: Graph | None
     ) -> Any:
-        """Rules, prices and the user's own costs tell the labels apart, and may need any of them."""
+        """Rules, prices and the user's own costs tell labels apart, and may need any of them."""
         effort, n_labels = decision.Effort(), self.n_labels
         uniforms = decision.stratified_uniforms(n_labels, effort.n_draws)
         weights = jnp.exp(self.log_weights[: n_labels + 1])
@@ -167,8 +168,8 @@ def _loss(moves: Array, context: Any, batch: TrainingData, key: Array) -> tuple[
 
     def log_likelihood(row: Any) -> Array:
         logits = sets.slope * row.features + sets.shift
-        start = poisson(sets.rest, len(sets.log_weights))
-        sizes = counts_before(jnp.append(jax.nn.sigmoid(logits), 0), start)[-1]
+        likeliest, _, rest = sets._likeliest(jax.nn.sigmoid(logits), 2 * len(sets.log_weights))
+        sizes = counts_before(jnp.append(likeliest, 0), poisson(rest, len(sets.log_weights)))[-1]
         independent = jax.nn.log_sigmoid(jnp.where(row.labels, logits, -logits)).sum()
         total = jnp.log(sizes @ jnp.exp(sets.log_weights) + 1e-30)
         return independent + sets.log_weights[row.labels.sum() + row.extras] - total

@@ -24,11 +24,31 @@ from mlemb.training import TrainingData
 from mlemb.training.data import bucket, pad_rows
 from mlemb.training.loop import Progress
 
-_HIDDEN, _NAME_HIDDEN = (64, 32), (16,)
+_WIDTH, _NAME_WIDTH = 48, 16
 # What holds for the names of a few labels need not hold for the next, however many their rows.
 _ROWS_PER_NAME = 20
-# Beside a dual encoder's 100, the work of an index and of scoring a fold, and that of the stacks.
-_INDEX_WORK, _STACK_WORK = 20, 40
+_CYCLES = 2
+# The time of each stage, beside that of a cycle of the dual encoder.
+_CYCLE_WORK, _INDEX_WORK, _FOLD_WORK, _STACK_WORK = 100, 30, 70, 80
+
+
+class _Work:
+    """Counts a fit's stages for one progress bar."""
+
+    def __init__(self, progress: Progress | None, n_folds: int) -> None:
+        self.done, self._progress = 0, progress
+        of_fold = _CYCLES * _CYCLE_WORK + _INDEX_WORK + _FOLD_WORK
+        self._total = n_folds * of_fold + _CYCLE_WORK + _INDEX_WORK + _STACK_WORK
+
+    def add(self, work: int) -> None:
+        self.done += work
+        if self._progress is not None:
+            self._progress(self.done, self._total)
+
+    def of_cycle(self) -> Progress | None:
+        """What to call with the steps of the next cycle."""
+        before, self.done, show = self.done, self.done + _CYCLE_WORK, self._progress
+        return show and (lambda done, most: show(before + _CYCLE_WORK * done // most, self._total))
 
 
 def fit(
@@ -51,34 +71,40 @@ def fit(
     terms = Index.prepare(arrays["terms"]) if "index" in plan.members else None
     without_terms = arrays if terms is None else {k: v for k, v in arrays.items() if k != "terms"}
     data = sample.replace(X=Inputs(without_terms)).to_data()
-    total = (100 + _INDEX_WORK) * (len(plan.folds) + 1) + _STACK_WORK
+    # All cycles have one length, and so share a program.
+    config = config.replace(
+        training=config.training.replace(n_steps=config.training.n_steps // _CYCLES)
+    )
+    work = _Work(progress, len(plan.folds))
 
-    def report(fits: int, share: float = 0) -> None:
-        progress and progress(round(fits * (100 + _INDEX_WORK) + 100 * share), total)
-
-    def members_without(number: int, fold: np.ndarray) -> Model:
-        weights = sample.weights.astype(np.float32)
-        weights[fold] = 0
-        steps = progress and (lambda done, most: report(number, done / most))
-        kept = data.replace(weights=pad_rows(weights, data.n_rows))
-        members: dict[str, Any] = {"dual": Dual.fit(key, config, kept, steps)}
-        members |= {} if terms is None else {"index": Index.fit(terms, labels, weights)}
-        return Model(members, names, (weights > 0).astype(np.float32) @ labels)
+    def members_for(weights: np.ndarray, cycles: int, dual: Any = None) -> tuple[Model, Any]:
+        """The members for rows of these weights, and their dual encoder, to train on from."""
+        drawn = data.replace(weights=pad_rows(np.float32(weights), data.n_rows))
+        for _ in range(cycles):
+            own = jax.random.fold_in(key, work.done)
+            dual = dual_encoder.fit(own, config, drawn, progress=work.of_cycle(), start=dual)
+        kept = sample.weights * (weights > 0)
+        members: dict[str, Any] = {"dual": Dual.of(dual, labels[kept > 0])}
+        members |= {} if terms is None else {"index": Index.fit(terms, labels, kept)}
+        work.add(_INDEX_WORK)
+        return Model(members, names, np.float32(kept > 0) @ labels), dual
 
     parts, known = [], []
-    for number, fold in enumerate(plan.folds):
-        model = members_without(number, fold)
+    for fold in plan.folds:
+        is_held_out = np.isin(np.arange(len(sample.weights)), fold)
+        model, dual = members_for(sample.weights * ~is_held_out, _CYCLES)
         parts.append(rows.apply(Model.pairs, model, sample.X[fold]))
         known.append(sp.csr_array(labels[fold] * (model.counts > 0)))
-        report(number + 1)
-    model = members_without(len(plan.folds), np.zeros(0, int))
-    report(len(plan.folds) + 1)
+        work.add(_FOLD_WORK)
+    # The last fold's encoder goes on with all rows, and sees the new ones twice as often.
+    model, dual = members_for(sample.weights * (1 + is_held_out), 1, dual)
     pairs = jax.tree.map(lambda *each: np.concatenate(each), *parts)
     held_out, truth = np.concatenate(plan.folds), sp.vstack(known, "csr")
     weights = sample.weights[held_out]
     columns = np.asarray(pairs.joined)
     start = np.zeros(columns.shape[-1], np.float32)
-    stack = _fit_stack(key, columns, pairs, pairs.has_rows, truth, weights, start, _HIDDEN)
+    stack = _fit_stack(key, columns, pairs, pairs.has_rows, truth, weights, start, _WIDTH)
+    work.add(3 * _STACK_WORK // 4)
     model = _with_name_stack(key, model.replace(stack=stack), pairs, truth, weights, sample)
     # The labels that a fold's members did not know have no part in its calibration.
     found = _scored(model.replace(name_stack=None), pairs)
@@ -86,7 +112,7 @@ def fit(
         _shares(model, Inputs(pairs)[:512].arrays, truth[:512]),
         labels[held_out] > truth,
     )
-    progress and progress(total, total)
+    work.add(_STACK_WORK // 4)
     return model, Calibration(sample.positions[held_out], found, truth, unseen, weights), shares
 
 
@@ -131,7 +157,7 @@ def _with_name_stack(
     usable = pairs.by_name & pairs.has_rows[first] & teaches[pairs.indices[first]]
     most_rows = _ROWS_PER_NAME * max(np.sum(is_named & (counts > 0)), 1)
     columns, start = pairs.columns["names"][first], names.usual_weights
-    stack = _fit_stack(key, columns, pairs, usable, labels, weights, start, _NAME_HIDDEN, most_rows)
+    stack = _fit_stack(key, columns, pairs, usable, labels, weights, start, _NAME_WIDTH, most_rows)
     model = model.replace(name_stack=stack, offsets=np.zeros(len(counts), np.float32))
     if counts.all():
         return model
@@ -152,14 +178,14 @@ def _fit_stack(
     labels: sp.csr_array,
     weights: np.ndarray,
     start: np.ndarray,
-    hidden: tuple[int, ...],
+    width: int,
     most_rows: float = np.inf,
 ) -> Stack:
     truth = is_true(labels, pairs.indices[:, : usable.shape[1]])
     data = TrainingData(columns, truth, usable, (weights / weights.mean()).astype(np.float32))
     n_rows = min(float(weights.sum() ** 2 / (weights @ weights)), float(most_rows))
     padded = data.padded(bucket(max(len(weights), 256)))
-    return jax.device_get(Stack.fit(key, padded, start, n_rows, hidden))
+    return jax.device_get(Stack.fit(key, padded, start, n_rows, width))
 
 
 def _shares(model: Model, pairs: Pairs, labels: sp.csr_array) -> dict[str, float]:

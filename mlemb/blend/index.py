@@ -1,6 +1,7 @@
 """The member that knows which labels go with each term. It stands in for nearest neighbours.
 
-It keeps a (term, label) pair only if at least two rows have both, so no entry comes from one row.
+No row can be read from it: a term is a bucket of at least two rows, and a label's entries are sums
+over at least three rows, or else only the terms that two of its rows share.
 """
 
 from dataclasses import replace
@@ -19,15 +20,17 @@ from mlemb.features.tokens import to_scipy
 from mlemb.functional._arrays import ratio
 from mlemb.functional.sparse import SparseRows
 
-_TERMS, _DEPTH, _LEAST_ROWS = 256, 32, 2
+_TERMS, _DEPTH = 256, 32
+# Of a term with more rows than this, one row with a label says nothing.
+_RARE, _SEVERAL = 12, 3
 _BLOCK = 2**18
 
 
 class Index(struct.PyTreeNode):
-    """For a term and a label: the label's share of the term's rows, and the term's summed weight.
+    """For a term and a label: the label's share of the term's rows, and the term's of the label's.
 
     Attributes:
-        postings: Those two numbers.
+        postings: Those two numbers. The second is from the sum of the label's rows, at length 1.
         lengths: The length of each label's sum of rows.
         counts: Each label's number of rows.
     """
@@ -39,10 +42,10 @@ class Index(struct.PyTreeNode):
     @staticmethod
     def prepare(terms: SparseRows) -> sp.csr_array:
         """The rows as ``fit`` takes them: their heaviest terms, at length 1."""
-        blocks = []
+        blocks, size = [], min(_TERMS, terms.values.shape[1])
         for start in range(0, terms.shape[0], 4096):
             block = terms[start : start + 4096]
-            kept = np.argsort(-np.abs(block.values), 1, kind="stable")[:, :_TERMS]
+            kept = np.argpartition(-np.abs(block.values), size - 1, 1)[:, :size]
             blocks.append(
                 to_scipy(jax.tree.map(lambda a, k=kept: np.take_along_axis(a, k, 1), block))
             )
@@ -55,6 +58,7 @@ class Index(struct.PyTreeNode):
         by_term, labels = rows[kept].T.tocsr(), labels[kept].astype(np.float32)
         weights = (weights[kept] / weights[kept].mean()).astype(np.float32)
         counts, totals, found = weights @ labels, np.diff(by_term.indptr), []
+        is_rare, is_mixed = (totals > 1) & (totals <= _RARE), labels.sum(0) >= _SEVERAL
         for start in range(0, len(totals), _BLOCK):
             block = by_term[start : start + _BLOCK]
             # One product gives both the number of rows and the sum of their weights.
@@ -62,16 +66,18 @@ class Index(struct.PyTreeNode):
             pairs = (
                 sp.csr_array((both, block.indices, block.indptr), block.shape) @ labels
             ).tocoo()
-            shared = pairs.data.real >= _LEAST_ROWS
+            shared = (pairs.data.real > 1) | (is_rare[start + pairs.row] & is_mixed[pairs.col])
             found.append((start + pairs.row[shared], pairs.col[shared], pairs.data[shared]))
         terms, owners, both = map(np.concatenate, zip(*found, strict=True))
-        values = np.column_stack([both.real / (totals[terms] + 2), both.imag])
+        lengths = np.sqrt(np.bincount(owners, both.imag**2, len(counts))).astype(np.float32) + 0.3
+        values = np.column_stack(
+            [both.real / np.float32(totals + 2)[terms], both.imag / lengths[owners]]
+        )
         merits = both.real / np.sqrt(counts[owners] + 3)
         postings = Postings.keep_best(
             terms, owners, values, merits, n_terms=len(totals), depth=_DEPTH
         )
-        lengths = np.sqrt(np.bincount(owners, both.imag**2, len(counts))) + 0.3
-        return cls(postings, lengths.astype(np.float32), counts)
+        return cls(postings, lengths, counts)
 
     def read(self, rows: Any) -> SparseRows:
         """Each row's heaviest terms, at length 1."""
@@ -88,16 +94,17 @@ class Index(struct.PyTreeNode):
 
     def columns(self, read: SparseRows, labels: Array, is_valid: Array) -> Array:
         """The terms' votes, those of the surest, and the likeness to the label's rows."""
-        n_labels, size = len(self.counts), labels.shape[1]
+        n_labels = len(self.counts)
 
-        def of_row(row: tuple[SparseRows, Array]) -> Array:
-            terms, labels = row
-            (owners, values), weights = self.postings.entries(terms.indices), terms.values[:, None]
-            shares, sums = values[..., 0], values[..., 1]
-            votes = jnp.dstack([abs(weights) * shares, (weights != 0) * shares**3, weights * sums])
-            places = jnp.full(n_labels, size).at[labels].set(jnp.arange(size), mode="drop")
-            return jnp.zeros((size, 3)).at[places[owners]].add(votes, mode="drop")
+        def of_row(terms: SparseRows, labels: Array) -> Array:
+            def weigh(values: Array) -> Array:
+                shares, sums, weights = values[..., 0], values[..., 1], terms.values[:, None]
+                return jnp.dstack(
+                    [abs(weights) * shares, (weights != 0) * shares**3, weights * sums]
+                )
 
-        sums = jnp.maximum(jax.vmap(of_row)((read, jnp.where(is_valid, labels, n_labels))), 0)
-        likeness = sums[..., 2] / self.lengths[labels], sums[..., 2] / (self.counts[labels] + 1)
+            return self.postings.votes(terms.indices, weigh, labels, n_labels)
+
+        sums = jnp.maximum(jax.vmap(of_row)(read, jnp.where(is_valid, labels, n_labels)), 0)
+        likeness = sums[..., 2], sums[..., 2] * self.lengths[labels] / (self.counts[labels] + 1)
         return jnp.log(jnp.dstack([sums[..., :2], *likeness]) + 0.003)

@@ -14,7 +14,7 @@ _ENOUGH_ROWS, _LARGEST_FOLD = 2048, 8192
 
 
 class Plan(NamedTuple):
-    """How a blend is fitted: once without each fold, to calibrate it, and once on all rows.
+    """How a blend is fitted: without each fold, to calibrate it, and then on all rows.
 
     Attributes:
         members: The names of those that learn from rows.

@@ -1,5 +1,6 @@
 """An inverted index in arrays: for each term, a few labels and some numbers about each."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -32,15 +33,28 @@ class Postings(struct.PyTreeNode):
         cls, terms: Any, labels: Any, values: Any, merits: Any, *, n_terms: int, depth: int
     ) -> Self:
         """Of the given entries, keep for each term those of most merit. Runs on the host."""
-        order = np.argsort(terms - merits / (2.0 * merits.max(initial=1e-30)), kind="stable")
         counts = np.bincount(terms, minlength=n_terms)
-        places = np.arange(len(order)) - (np.cumsum(counts) - counts)[terms[order]]
-        kept = order[places < depth]
+        # Entries that come in the order of their terms, as most do, are sorted in one pass.
+        ranks = terms - (counts > depth)[terms] * merits / (2.0 * merits.max(initial=1e-30))
+        order = np.argsort(ranks, kind="stable")
+        kept = order[np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts) < depth]
         starts = np.append(0, np.minimum(counts, depth).cumsum()).astype(np.int32)
         # The folds of a fit then mostly share a program.
         room = 2 ** max(len(kept) + depth, 1024).bit_length()
-        entries = labels[kept].astype(np.int32), values[kept].astype(np.float32)
-        return cls(starts, *pad_rows(entries, room), depth)
+        labels, values = pad_rows((labels[kept].astype(np.int32), np.float16(values[kept])), room)
+        return cls(starts, labels, values, depth)
+
+    def votes(
+        self, terms: Array, weigh: Callable[[Array], Array], labels: Array, n_labels: int
+    ) -> Array:
+        """For each of a row's ``labels [K]``, the sum of ``weigh(numbers)`` over its terms.
+
+        A label of ``n_labels`` gets nothing.
+        """
+        (owners, values), size = self.entries(terms), len(labels)
+        votes = weigh(values)
+        places = jnp.full(n_labels, size).at[labels].set(jnp.arange(size), mode="drop")
+        return jnp.zeros((size, *votes.shape[2:])).at[places[owners]].add(votes, mode="drop")
 
     def entries(self, terms: Array) -> tuple[Array, Array]:
         """The labels ``[T, depth]`` and the numbers of some terms ``[T]``; 0 for no entry."""
@@ -51,6 +65,6 @@ class Postings(struct.PyTreeNode):
                 jax.lax.dynamic_slice_in_dim(a, start, self.depth)
                 for a in (self.labels, self.values)
             )
-            return labels, values * (jnp.arange(self.depth) < end - start)[:, None]
+            return labels, values.astype(float) * (jnp.arange(self.depth) < end - start)[:, None]
 
         return jax.vmap(of_term)(terms)

@@ -10,13 +10,14 @@ from flax import struct
 from jax import Array
 
 from mlemb.functional._arrays import ratio
+from mlemb.functional._compiling import quick_jit
 from mlemb.methods._shared import squared_norm
-from mlemb.networks import MLP
+from mlemb.networks.mlp import add_bias, scaled_normal
 from mlemb.training import Objective, Settings, TrainingData, train
-from mlemb.training.loop import Terms, static
+from mlemb.training.loop import Terms
 
-_SETTINGS = Settings(learning_rate=0.01, n_steps=1500, batch_size=32)
-_L2, _LEAST_SPREAD = 2.0, 0.05
+_STEPS_PER_UNIT = 25
+_L2, _LEAST_SPREAD = 8.0, 0.05
 
 
 class Stack(struct.PyTreeNode):
@@ -27,47 +28,54 @@ class Stack(struct.PyTreeNode):
         spread: and what they are divided by.
         start: Fixed weights of the columns, which the rest corrects.
         params: The weights.
-        hidden: The network's hidden widths.
     """
 
     mean: Any
     spread: Any
     start: Any
     params: Any
-    hidden: tuple[int, ...] = static()
 
     @classmethod
-    @partial(jax.jit, static_argnames=("cls", "hidden"))
-    def fit(
-        cls, key: Array, data: TrainingData, start: Array, n_rows: Any, hidden: tuple[int, ...]
-    ) -> Self:
+    @partial(quick_jit, static_argnames=("cls", "width"))
+    def fit(cls, key: Array, data: TrainingData, start: Array, n_rows: Any, width: int) -> Self:
         """Fit to columns ``[n, K, E]``, of which ``data.known`` marks the real candidates.
 
-        The penalty is that for ``n_rows`` independent rows.
+        The penalty is that for ``n_rows`` independent rows. ``width`` is that of the first layer.
         """
         inputs = _inputs(data.features, data.known)
         counted = (data.weights[:, None] * data.known)[..., None]
         mean = ratio(jnp.sum(inputs * counted, (0, 1)), counted.sum())
         variance = ratio(jnp.sum((inputs - mean[None, None]) ** 2 * counted, (0, 1)), counted.sum())
-        network = MLP((*hidden, 1)).init(key, mean[None])["params"]
-        last = f"kernel_{len(hidden)}"
         share = (jnp.sum(data.labels * counted[..., 0]) + 0.5) / (counted.sum() + 1)
+        keys, shapes = jax.random.split(key), [(len(mean), width), (width, width // 2)]
         params = {
-            "network": network | {last: 0.1 * network[last]},
+            "first": scaled_normal()(keys[0], shapes[0]),
+            "first_bias": jnp.zeros(width),
+            "second": scaled_normal()(keys[1], shapes[1]),
+            "second_bias": jnp.zeros(width // 2),
+            "context": jnp.zeros(shapes[1]),
+            "last": jnp.zeros(width // 2),
             "linear": jnp.zeros_like(mean),
             "bias": jax.scipy.special.logit(share) - mean[: len(start)] @ start,
         }
-        stack = cls(mean, jnp.sqrt(variance) + _LEAST_SPREAD, start, None, hidden)
-        params, _ = train(key, params, Objective(_loss), _SETTINGS, data, (stack, _L2 / n_rows))
+        stack = cls(mean, jnp.sqrt(variance) + _LEAST_SPREAD, start, None)
+        settings = Settings(learning_rate=0.01, n_steps=_STEPS_PER_UNIT * width, batch_size=32)
+        params, _ = train(key, params, Objective(_loss), settings, data, (stack, _L2 / n_rows))
         return stack.replace(params=params)
 
     def __call__(self, columns: Array, is_valid: Array) -> Array:
         """Log odds ``[n, K]``."""
         z = (_inputs(columns, is_valid) - self.mean[None, None]) / self.spread[None, None]
         z = jnp.where(is_valid[..., None], z, 0)
-        network: Any = MLP((*self.hidden, 1)).apply({"params": self.params["network"]}, z)
-        fixed = jnp.where(is_valid, columns @ self.start, 0)
-        return network[..., 0] + z @ self.params["linear"] + fixed + self.params["bias"]
+        p = self.params
+        linear = z @ p["linear"] + jnp.where(is_valid, columns @ self.start, 0)
+        hidden = jax.nn.relu(add_bias(z @ p["first"], p["first_bias"]))
+        # Each candidate also sees what the row's likeliest candidates look like.
+        shares = jax.nn.softmax(jnp.where(is_valid, linear, -1e9))
+        context = add_bias(
+            jnp.einsum("nk,nkh->nh", shares, hidden) @ p["context"], p["second_bias"]
+        )
+        return jax.nn.relu(hidden @ p["second"] + context[:, None]) @ p["last"] + linear + p["bias"]
 
 
 def _inputs(columns: Array, is_valid: Array) -> Array:
@@ -78,6 +86,5 @@ def _inputs(columns: Array, is_valid: Array) -> Array:
 def _loss(params: Any, context: Any, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
     logits = context[0].replace(params=params)(batch.features, batch.known)
     errors = optax.sigmoid_binary_cross_entropy(logits, batch.labels)
-    kernels = [leaf for leaf in params["network"].values() if leaf.ndim == 2]
-    penalty = context[1] * squared_norm([kernels, params["linear"]])
+    penalty = context[1] * squared_norm([a for name, a in params.items() if "bias" not in name])
     return jnp.sum(errors, 1, where=batch.known).mean() + penalty, {}

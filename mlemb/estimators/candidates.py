@@ -15,7 +15,7 @@ from mlemb.blend.decision import Sets
 from mlemb.blend.model import N_CANDIDATES, NEVER, Candidates, Model
 from mlemb.blend.plan import make_plan
 from mlemb.estimators.decoders import LeastCost, checked_decision
-from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal
+from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, best_first
 from mlemb.features.documents import Documents
 from mlemb.features.inputs import Inputs
 from mlemb.features.text import Views
@@ -54,13 +54,14 @@ class AmongCandidates(Decoder):
     def top_k(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest labels, and their probabilities."""
         if goal.rules is not None:
-            return LeastCost.top_k(self, evidence, goal, k)  # type: ignore[arg-type]
+            return best_first(self.probabilities(evidence, goal.rules), k)
         indices, p = self._run(Sets.top_k, evidence, k=k)
         return indices, _within(p)
 
     def decide(self, evidence: Evidence, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
         """The best sets, and their expected costs."""
-        return checked_decision(*self._run(Sets.decide, evidence, goal.cost, **_kept(goal)), goal)
+        labels, risks = self._run(Sets.decide, evidence, goal.cost, **_kept(goal))
+        return checked_decision(labels, risks, goal)
 
     def predict(self, evidence: Evidence, goal: Goal) -> np.ndarray:
         """The best sets."""
@@ -139,8 +140,8 @@ def is_worthwhile(X: Any, labels: Any) -> bool:
 
 def fit(
     estimator: Any, sample: Sample, features: TokenFeatures, progress: Progress | None
-) -> tuple[dict[str, Any], AmongCandidates, Calibration]:
-    """The blend, its decoder and its calibration rows."""
+) -> tuple[Fit, Calibration]:
+    """The fitted blend, and its calibration rows."""
     seed, texts = estimator.seed_, estimator.descriptions_
     sample = sample.replace(labels=sp.csr_array(sample.labels == 1))
     config = label_vectors.default_config(sample, features, texts, estimator._graph)
@@ -150,7 +151,7 @@ def fit(
         make_plan(sample, seed), sample, config.replace(training=settings), names, seed, progress
     )
     decoder = AmongCandidates(calibration.fit_sets(seed), calibration.f1_prices(), weights)
-    return {"candidates": model}, decoder, calibration
+    return Fit(features, {"candidates": model}, decoder), calibration
 
 
 def beside_names(fit: Fit, by_name: ByName, has_rows: np.ndarray, seed: int) -> Fit:

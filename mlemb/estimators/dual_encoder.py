@@ -184,8 +184,8 @@ class DualEncoder(Embedding):
         """The pure fit. Labels go as indices if a step scores only some of them."""
         config = self.configure(sample)
         kept, held_out = self._hold_out(label_vectors.for_pool(sample, config), _MOST_HELD_OUT)
-        data = kept.to_data(), held_out and held_out.to_data()
-        return {"model": Job(dual_encoder.fit, self.seed_, config, *data)}
+        checked_on = None if held_out is None else held_out.to_data()
+        return {"model": Job(dual_encoder.fit, self.seed_, config, kept.to_data(), checked_on)}
 
     def assemble(self, sample: Any, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
         """The rows' encoder, and the table of labels."""
@@ -215,7 +215,11 @@ class DualEncoder(Embedding):
             texts.refuse_without_text({"text_model": self.text_model})
         self.descriptions_ = naming.describe(self._label_names, self.descriptions)
         self.text_model_ = texts.load(self.text_model)
-        options = {"scale": self.scale, "model": self.text_model_, "is_open": is_open}
+        options: dict[str, Any] = {
+            "scale": self.scale,
+            "model": self.text_model_,
+            "is_open": is_open,
+        }
         with self._progress("reading") as progress:
             self.tokens_, rows = TokenFeatures.fit_transform(
                 X, sample.weights, self.descriptions_, progress=progress, **options
@@ -275,6 +279,7 @@ class DualEncoder(Embedding):
         self.n_updates_ = getattr(self, "n_updates_", 0) + 1
         config = model.config.replace(
             dropout=float(self.dropout),
+            table_rate=float(self.table_rate),
             training=model.config.training.replace(learning_rate=float(self.learning_rate)),
         )
         key = jax.random.fold_in(jax.random.key(self.seed_), self.n_updates_)

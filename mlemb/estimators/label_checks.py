@@ -40,8 +40,8 @@ def check_labels(
     if sp.issparse(y) and math.prod(y.shape) > _MOST_DENSE_LABELS:
         raise ValueError(
             f"{name} has {y.shape[0]:,} rows of {y.shape[1]:,} labels, more than the limit of "
-            f"{_MOST_DENSE_LABELS:,} cells. Only MinCostClassifier's default blend takes so many, "
-            "outside Triage, and only if each is 0 or 1."
+            f"{_MOST_DENSE_LABELS:,} cells. Only MinCostClassifier's default blend and "
+            "DualEncoder take so many, outside Triage, and only if each is 0 or 1."
         )
     if hasattr(y, "isna") and np.asarray(y).dtype == object:
         y = y.astype(object).where(y.notna(), np.nan)

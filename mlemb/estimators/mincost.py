@@ -304,8 +304,8 @@ class MinCostClassifier(CostSensitive):
         self.n_rows_, self._calibration = len(sample.weights), None
         if isinstance(features, TokenFeatures):
             with self._progress() as progress:
-                *parts, self._calibration = candidates.fit(self, sample, features, progress)
-            return Fit(features, *parts)
+                fit, self._calibration = candidates.fit(self, sample, features, progress)
+            return fit
         fit = super()._assembled(plan, models)
         if not isinstance(features, TextFeatures):
             return fit
@@ -372,7 +372,7 @@ class MinCostClassifier(CostSensitive):
         frozen = None if self.fine_tune else self.text_model_
         if has_candidates:
             X = X if isinstance(X, Documents) else Documents.of_numbers(X)
-            options = {"scale": self.scale, "model": frozen, "keep_terms": True}
+            options: dict[str, Any] = {"scale": self.scale, "model": frozen, "keep_terms": True}
             with self._progress("reading") as progress:
                 return TokenFeatures.fit_transform(
                     X, sample.weights, self.descriptions_, progress=progress, **options
@@ -392,7 +392,7 @@ class MinCostClassifier(CostSensitive):
                 self.fine_tune,
                 self.verbose,
             )
-            for_text = texts.members(sample.X, *settings, sample.has_sparse_labels)
+            for_text = texts.members(sample.X, *settings)
             if self.estimator == "blend":
                 usual = [*texts.worth_their_time(usual, sample.X), *for_text]
         chosen = choose(self.members or usual, for_text)
@@ -427,7 +427,7 @@ class MinCostClassifier(CostSensitive):
     def _out_of_fold(self) -> OutOfFold:
         if self._stacked is None and (kept := vars(self).get("_calibration")):
             return candidates.out_of_fold(kept, self._decoder.sets)
-        if (judged := self._stacked and self._stacked.out_of_fold) is None:
+        if self._stacked is None or (judged := self._stacked.out_of_fold) is None:
             raise AttributeError("This model's file holds no out-of-fold results. Fit it again.")
         return judged
 
@@ -441,7 +441,7 @@ class MinCostClassifier(CostSensitive):
         cost = self.cost if cost is None else cost
         decoder, name = self._decoder, pooled_name(cost)
         if isinstance(decoder, AmongCandidates):
-            cost, sets = decoder.prices.get(name, cost), np.eye(2, self.n_labels_)
+            cost, sets = decoder.prices[name] if name else cost, np.eye(2, self.n_labels_)
         else:
             cost = _prices_for(name, self._judged(name)) if name else cost
             seen = decoder.model.joint.seen

@@ -13,8 +13,7 @@ from mlemb.features import Features
 from mlemb.features.documents import Documents, as_documents
 from mlemb.features.text import Views
 from mlemb.features.tokens import embed_names
-from mlemb.members.names import Meanings, Mentions
-from mlemb.members.shortlist import KeywordShortlist, TextShortlist
+from mlemb.members.names import Meanings, Mentions, WordMeanings
 from mlemb.members.svm import KeywordSvm, Svm
 from mlemb.members.tuned import Tuned
 from mlemb.pretrained.text_model import TextModel
@@ -82,14 +81,13 @@ def members(
     model: TextModel | None,
     fine_tune: bool,
     verbose: Any,
-    shortlisted: bool,
 ) -> dict[str, Any]:
     """The unfitted members that read text or the labels' ``names``, by their own names."""
     found: dict[str, Any] = {}
     if views.words.nnz:
-        found["keywords"] = KeywordShortlist() if shortlisted else KeywordSvm()
+        found["keywords"] = KeywordSvm()
     if views.ngrams.nnz:
-        found["ngrams"] = TextShortlist() if shortlisted else Svm()
+        found["ngrams"] = Svm()
     is_named, vectors = np.array([bool(name) for name in names]), None
     if is_named.any():
         found["mentions"] = Mentions(names=names)
@@ -98,6 +96,8 @@ def members(
         found["transformer"] = Tuned(model, vectors if is_named.all() else None, verbose)
     elif vectors is not None:
         found["meanings"] = Meanings(vectors=vectors)
+        if len(views.texts) <= _FEW_TEXTS:
+            found["word_meanings"] = WordMeanings(model=model, vectors=vectors)
     return found
 
 
@@ -105,5 +105,5 @@ def worth_their_time(usual: list[str], views: Views) -> list[str]:
     """Of the members for a matrix, those that add to the members for text."""
     if views.n_others or len(views.texts) <= _FEW_TEXTS:
         return usual
-    on_embeddings = ("kernel", "network", "low_rank") if views.embeddings.size else ()
+    on_embeddings = ("kernel", "network") if views.embeddings.size else ()
     return [name for name in usual if name in on_embeddings]

@@ -97,15 +97,12 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     def add_labels(self, labels: Any) -> Self:
         """Append labels to the classifier. No promise covers them, so they are always referred."""
         check_is_fitted(self)
-        model = _with_own_last_step(self.estimator_)
+        model: Any = _with_own_last_step(vars(self)["estimator_"])
         if not hasattr(last := last_step(model), "add_labels"):
             raise ValueError(f"{type(last).__name__} cannot take new labels.")
         last.add_labels(labels)
-        self.estimator_, self.n_labels_, self.label_names_ = (
-            model,
-            last.n_labels_,
-            last.label_names_,
-        )
+        self.estimator_ = model
+        self.n_labels_, self.label_names_ = last.n_labels_, last.label_names_
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -48,7 +48,7 @@ def count_terms(texts: np.ndarray, n_buckets: int) -> sp.csr_array:
     own = np.repeat([1.0, _PAIR_WEIGHT], [len(words), len(pairs)])
     weights = np.concatenate([own, np.bincount(word_of)[word_of] ** -0.5])
     # A product takes time for every column, so only the buckets that occur get one.
-    is_pair = np.repeat(np.uint32([0, 1, 0]), [len(words), len(pairs), len(runs)])
+    is_pair = np.repeat(np.array([0, 1, 0], np.uint32), [len(words), len(pairs), len(runs)])
     all_hashes = _mix(np.concatenate([hashes, pairs, runs]))
     columns, buckets = pd.factorize((all_hashes << 1 | is_pair) % n_buckets)
     units = np.concatenate([np.arange(n_units), word_of])

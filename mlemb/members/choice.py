@@ -28,6 +28,7 @@ _NEEDS = {
     "keywords": "raw text",
     "mentions": "raw text, and labels with names or descriptions",
     "meanings": "raw text, a frozen text_model, and labels with names or descriptions",
+    "word_meanings": "what 'meanings' needs, and at most 4,096 texts",
     "transformer": "raw text, a text_model, and fine_tune=True",
 }
 

@@ -30,7 +30,7 @@ def default_config(
     """The batch grows with the rows up to 256, and then the number of steps does."""
     n, config = len(sample.weights), dual_encoder.Config(known_of(features, names, graph))
     batch_size = int(batch_size or np.clip(2 ** np.round(np.log2(n / 64)), 32, 256))
-    steps = max(_LEAST_STEPS, 50 * round(_EPOCHS * n / batch_size / 50))
+    steps = max(_LEAST_STEPS, 100 * round(_EPOCHS * n / batch_size / 100))
     # A pool has room for the batch's own labels, and for some others.
     wanted = batch_size * max(_POOL_PER_ROW, (sample.labels == 1).sum() / n)
     return config.replace(
@@ -76,9 +76,9 @@ def with_labels(key: Any, model: dual_encoder.Model, new: dual_encoder.Labels) -
     }
     for name, vectors in added.items():
         # A table that was split over devices may end in padding.
-        table, squares = tables[name], np.zeros(n_new, np.float32)
-        parts = zip((table.vectors, table.squares), (vectors, squares), strict=True)
-        tables[name] = Table(*(np.concatenate([a[: n_old + 1], b]) for a, b in parts), table.rate)
+        table = tables[name]
+        squares = pad_rows(table.squares[: n_old + 1], n_old + 1 + n_new)
+        tables[name] = Table(np.vstack([table.vectors[: n_old + 1], vectors]), squares, table.rate)
     config = model.config.replace(labels=dual_encoder.Labels(**fields))
     return jax.device_get(dual_encoder.with_head(model.replace(config=config, tables=tables)))
 
@@ -91,8 +91,8 @@ def with_tokens(key: Any, model: dual_encoder.Model, old: TokenFeatures, new: To
     some = table.vectors[: max(old.n_used, 1) : old.n_used // 4096 + 1]
     added = rng.normal(0, np.sqrt(np.median(np.mean(some**2, 1))), (count, some.shape[1]))
     vectors = np.concatenate([table.vectors[: old.n_used], np.float32(added)])
-    parts = pad_rows((vectors, table.squares[: old.n_used]), new.n_tokens)
-    return model.replace(tables=model.tables | {"tokens": Table(*parts, table.rate)})
+    vectors, squares = pad_rows((vectors, table.squares[: old.n_used]), new.n_tokens)
+    return model.replace(tables=model.tables | {"tokens": Table(vectors, squares, table.rate)})
 
 
 def appended(old: Any, new: Any, n_old: int, n_new: int) -> Any:

@@ -3,6 +3,7 @@
 They learn two numbers for all labels together, so they serve a label however few its rows are.
 """
 
+import re
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from mlemb.features.ngrams import NGrams, characters
+from mlemb.features.table_cells import fold
 from mlemb.members.host import HostMember
 from mlemb.members.rows import Sample
 from mlemb.training.data import as_labels
@@ -118,6 +120,42 @@ class Meanings(_Match):
     def match(self, X: Any) -> np.ndarray:
         """The cosines."""
         return _unit(X - self.center) @ self.vectors.T
+
+
+class WordMeanings(_Match):
+    """The cosine between a label's embedding and that of the text's nearest word.
+
+    As a whole, a text with several labels means each only a little. One of its words may mean it.
+
+    Attributes:
+        model: The text model.
+        vectors: As in ``Meanings``.
+        center: The mean embedding of the training texts' words.
+    """
+
+    view: ClassVar[str] = "texts"
+    model: Any = None
+    vectors: Any = None
+    center: Any = None
+
+    def prepared(self, X: Any) -> Self:
+        """Take away what all names have in common, and what all words have."""
+        meanings = Meanings(vectors=self.vectors).prepared(self._embedded(X)[1])
+        return self.replace(vectors=meanings.vectors, center=meanings.center)
+
+    def match(self, X: Any) -> np.ndarray:
+        """The cosines."""
+        rows, words = self._embedded(X)
+        cosines = _unit(words - self.center) @ self.vectors.T
+        return np.array([cosines[row].max(0, initial=0) for row in rows])
+
+    def _embedded(self, X: Any) -> tuple[list[list[int]], np.ndarray]:
+        """The numbers of each text's words, and the embedding of each number."""
+        numbers = {".": 0}
+        rows = [
+            [numbers.setdefault(w, len(numbers)) for w in re.findall(r"\w+", fold(t))] for t in X
+        ]
+        return rows, self.model.embed(list(numbers), verbose=False)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -114,13 +114,13 @@ class Shortlist(HostMember):
 
 
 class TextShortlist(Shortlist):
-    """The same on the n-grams of raw text."""
+    """The same on the n-grams of raw text, as model files of format 2 may hold it."""
 
     view: ClassVar[str] = "ngrams"
 
 
 class KeywordShortlist(Shortlist):
-    """The same on the presence of words, with a penalty that leaves each label a few of them."""
+    """The same on the presence of words, with an L1 penalty, as those files may hold it too."""
 
     view: ClassVar[str] = "words"
     penalty: ClassVar[str] = "l1"

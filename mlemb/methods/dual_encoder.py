@@ -203,10 +203,15 @@ def fit(
     validation: TrainingData | None = None,
     *,
     progress: Progress | None = None,
+    start: Model | None = None,
 ) -> Model:
-    """Train the vectors. Held-out rows choose the threshold."""
+    """Train the vectors, afresh or on from a fitted model. Held-out rows choose the threshold."""
     init_key, key = jax.random.split(key)
-    params, config = init(init_key, config, data)
+    if start is None:
+        params, config = init(init_key, config, data)
+    else:
+        config = _init_networks(init_key, config, data)[1].replace(encoder=start.config.encoder)
+        params = WithTables(_encoders.pack(start.params, config), start.tables)
     params, report = train(key, params, OBJECTIVE, config.training, data, config, progress=progress)
     return finish(params, config, data, validation, report)
 
@@ -267,7 +272,10 @@ def correct(key: Array, model: Model, batch: TrainingData, optimizer_state: Any)
         mined = retrieval.hard_negatives(own, rows, head.vectors, k=k, bias=head.biases)
         batch = batch.replace(extras=mined.indices)
     settings = config.training.replace(final_rate=1.0, data_parallel=False)
-    params = WithTables(_encoders.pack(model.params, config), model.tables)
+    tables = {
+        name: each.replace(rate=_table_rates(config)[name]) for name, each in model.tables.items()
+    }
+    params = WithTables(_encoders.pack(model.params, config), tables)
     state = training.init(key, params, settings)
     state = state if optimizer_state is None else state.replace(optimizer_state=optimizer_state)
     state, terms = training.update(state, OBJECTIVE, settings, batch, config)
@@ -355,7 +363,7 @@ def _rows(params: Any, config: Config, parts: Any, tokens: Any, key: Any = None)
         terms.append(network.apply(params["network"], x, key, config.dropout))
     if "embedding" in parts:
         terms.append(parts["embedding"] + parts["embedding"] @ params["map"])
-    return _unit(sum(terms))
+    return _unit(jnp.asarray(sum(terms)))
 
 
 def _label_parts(config: Config, labels: Array) -> dict[str, Any]:
@@ -377,7 +385,7 @@ def _label_parts(config: Config, labels: Array) -> dict[str, Any]:
 
 
 def _labels(params: Any, parts: dict[str, Any]) -> tuple[Array, Array]:
-    total = sum(jax.tree.leaves(parts["sums"]))
+    total = jnp.asarray(sum(jax.tree.leaves(parts["sums"])))
     if parts["embedding"] is not None:
         total += parts["embedding"] + parts["embedding"] @ params["map"]
     return _unit(total), parts["biases"][:, 0]
@@ -403,7 +411,8 @@ def _draw_pool(key: Array, config: Config, labels: SparseRows, wanted: Any) -> t
 @jax.jit
 @_encoders.initializing
 def _init_networks(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
-    parts, params, size = _parts(data.features), {}, config.n_components
+    parts, size = _parts(data.features), config.n_components
+    params: dict[str, Any] = {}
     if "dense" in parts:
         params["network"] = MLP((*config.hidden, size)).init(key, parts["dense"][:1])
     if config.labels.embedding is not None:
@@ -424,13 +433,16 @@ def _init_tables(key: Array, config: Config, n_tokens: int, n_labels: int) -> di
     tokens *= 1 if names.embedding is None else _BESIDE_EMBEDDING
     cut = _random_directions(cut_key, 1, size)
     own = jnp.vstack([cut, own_start(label_key, names, n_labels, size)])
-    rate = config.table_rate / size**0.5
+    vectors = {"tokens": tokens, "labels": own, "biases": jnp.zeros((n_labels + 1, 1))}
     tables = {
-        "tokens": Table.create(tokens, rate),
-        "labels": Table.create(own, rate),
-        "biases": Table.create(jnp.zeros((n_labels + 1, 1)), jnp.asarray(_BIAS_RATE, float)),
+        name: Table.create(vectors[name], rate) for name, rate in _table_rates(config).items()
     }
     return sharding.place(tables) if config.training.data_parallel else tables
+
+
+def _table_rates(config: Config) -> dict[str, Array]:
+    rate = jnp.asarray(config.table_rate / config.n_components**0.5, float)
+    return {"tokens": rate, "labels": rate, "biases": jnp.asarray(_BIAS_RATE, float)}
 
 
 def _random_directions(key: Array, count: int, size: int) -> Array:

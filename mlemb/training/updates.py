@@ -170,7 +170,7 @@ def descend(
     sums = {i: each.sums(tables[each.table].vectors) for i, each in lookups.items()}
 
     def loss_of(params: Any, sums: dict[int, Array]) -> tuple[Array, Any]:
-        filled = structure.unflatten([sums.get(i, leaf) for i, leaf in enumerate(leaves)])
+        filled = jax.tree.unflatten(structure, [sums.get(i, leaf) for i, leaf in enumerate(leaves)])
         loss, *others = objective.loss(_replaced(old, params), config, filled, key)
         return loss, others
 

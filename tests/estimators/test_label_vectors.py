@@ -50,7 +50,7 @@ LATER, LATER_TAGS = records(1000, range(200), 1)
 
 @pytest.fixture(scope="module")
 def models():
-    """The three that take new labels: the dual encoder, and the blends of many labels and of few."""
+    """Those that take new labels: the dual encoder, and the blends of many labels and of few."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(label_vectors, "_LEAST_STEPS", 100)
         many = MinCostClassifier(random_state=0, verbose=False).fit(TEXTS, TAGS)

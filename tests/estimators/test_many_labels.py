@@ -57,7 +57,7 @@ class TestWithALowerLimit:
 
     def test_a_sparse_matrix_from_the_fit_to_the_file(self, tmp_path):
         model = fit(self.X, self.Y)
-        assert list(model.members_.index) == ["shortlist", "low_rank"]
+        assert list(model.members_.index) == ["dual", "index"]
         predicted = model.predict(self.X_new, as_sparse=True)
         assert f1_score(self.Y_new, predicted, average="samples") > 0.95
         np.testing.assert_array_equal(predicted.toarray(), model.predict(self.X_new))
@@ -81,11 +81,11 @@ class TestWithALowerLimit:
         with pytest.raises(ValueError, match="row 7, column 29"):
             fit(self.X, Y)
 
-    def test_dense_features_add_the_forest(self):
+    def test_dense_features_need_no_index(self):
         rng = np.random.default_rng(0)
         X, X_new = (a + 0.1 * rng.standard_normal(a.shape) for a in (self.X, self.X_new))
         model = fit(X, self.Y)
-        assert list(model.members_.index) == ["shortlist", "low_rank", "forest"]
+        assert list(model.members_.index) == ["dual"]
         expected = f1_score(self.Y_new, model.predict(X_new), average="samples")
         assert model.score(X_new, self.Y_new) == pytest.approx(expected)
         assert expected > 0.9
@@ -117,7 +117,7 @@ class TestWithALowerLimit:
         texts = [f"{words[a]} and {words[b]} {i}" for i, (a, b) in enumerate(pairs)]
         tags = [[f"t{label:02}" for label in pair] for pair in pairs]
         model = fit(texts[:400], tags[:400])
-        assert type(model.fit_.members["ngrams"]).__name__ == "TextShortlist"
+        assert list(model.members_.index) == ["dual", "index", "names"]
         assert model.predict(texts[400:], as_names=True) == tags[400:]
         with pytest.raises(ValueError, match="not both"):
             model.predict(texts[400:], as_names=True, as_sparse=True)

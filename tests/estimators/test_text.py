@@ -165,9 +165,7 @@ def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
     [
         ({"fine_tune": True}, TEXTS, "needs a model to start from"),
         ({"fine_tune": True, "text_model": "x"}, TEXTS[:9], "too few"),
-        ({"descriptions": {"catt": "a pet"}}, TEXTS, "did you mean 'cat'"),
-        ({"descriptions": ["a pet"]}, TEXTS, "a dict from label to text"),
-        ({"descriptions": {0: "a pet"}}, TEXTS, "names the label 0"),
+        ({"descriptions": ["a pet"]}, TEXTS, "a dict from label to a text"),
         ({"members": ["meanings"]}, TEXTS, "needs raw text, a frozen text_model"),
         ({"text_model": "x"}, np.eye(120), "needs raw text"),
         ({}, pd.DataFrame({"body": TEXTS}), "keep_text=True"),

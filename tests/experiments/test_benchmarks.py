@@ -79,7 +79,7 @@ def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
     timed = ("fit_time", "speed", "scale", "waits", "many_labels")
     for name in (*timed, "encoders", "streaming", "shares"):
         shutil.copy(FOLDER / "results" / f"{name}.csv", tmp_path)
-    for file in FOLDER.glob("results/text*.csv"):
+    for file in [*FOLDER.glob("results/text*.csv"), *FOLDER.glob("results/label_vectors*.csv")]:
         shutil.copy(file, tmp_path)
     write_made_up_decisions(tmp_path, benchmarks)
     template = (FOLDER / "results.template.md").read_text("utf-8")
