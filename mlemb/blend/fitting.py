@@ -27,7 +27,7 @@ from mlemb.training.loop import Progress
 _WIDTH, _NAME_WIDTH = 48, 16
 # What holds for the names of a few labels need not hold for the next, however many their rows.
 _ROWS_PER_NAME = 20
-_CYCLES = 2
+_CYCLES, _INDEX_PROPOSED = 2, 32
 # The time of each stage, beside that of a cycle of the dual encoder.
 _CYCLE_WORK, _INDEX_WORK, _FOLD_WORK, _STACK_WORK = 100, 30, 70, 80
 
@@ -85,7 +85,9 @@ def fit(
             dual = dual_encoder.fit(own, config, drawn, progress=work.of_cycle(), start=dual)
         kept = sample.weights * (weights > 0)
         members: dict[str, Any] = {"dual": Dual.of(dual, labels[kept > 0])}
-        members |= {} if terms is None else {"index": Index.fit(terms, labels, kept)}
+        if terms is not None:
+            # Beside the names, the index's proposals add nothing for their time.
+            members["index"] = Index.fit(terms, labels, kept, 0 if names else _INDEX_PROPOSED)
         work.add(_INDEX_WORK)
         return Model(members, names, np.float32(kept > 0) @ labels), dual
 

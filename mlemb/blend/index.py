@@ -19,6 +19,7 @@ from mlemb.features.ngrams import unit_rows
 from mlemb.features.tokens import to_scipy
 from mlemb.functional._arrays import ratio
 from mlemb.functional.sparse import SparseRows
+from mlemb.training.loop import static
 
 _TERMS, _DEPTH = 256, 32
 # Of a term with more rows than this, one row with a label says nothing.
@@ -33,11 +34,13 @@ class Index(struct.PyTreeNode):
         postings: Those two numbers. The second is from the sum of the label's rows, at length 1.
         lengths: The length of each label's sum of rows.
         counts: Each label's number of rows.
+        n_proposed: How many labels it proposes.
     """
 
     postings: Postings
     lengths: Any
     counts: Any
+    n_proposed: int = static(0)
 
     @staticmethod
     def prepare(terms: SparseRows) -> sp.csr_array:
@@ -52,7 +55,9 @@ class Index(struct.PyTreeNode):
         return unit_rows(sp.vstack(blocks, "csr"))
 
     @classmethod
-    def fit(cls, rows: sp.csr_array, labels: sp.csr_array, weights: np.ndarray) -> Self:
+    def fit(
+        cls, rows: sp.csr_array, labels: sp.csr_array, weights: np.ndarray, n_proposed: int = 0
+    ) -> Self:
         """Count on the host. A row of weight 0 is left out."""
         kept = np.flatnonzero(weights)
         by_term, labels = rows[kept].T.tocsr(), labels[kept].astype(np.float32)
@@ -77,7 +82,7 @@ class Index(struct.PyTreeNode):
         postings = Postings.keep_best(
             terms, owners, values, merits, n_terms=len(totals), depth=_DEPTH
         )
-        return cls(postings, lengths, counts)
+        return cls(postings, lengths, counts, n_proposed)
 
     def read(self, rows: Any) -> SparseRows:
         """Each row's heaviest terms, at length 1."""
@@ -89,8 +94,10 @@ class Index(struct.PyTreeNode):
         )
 
     def propose(self, read: SparseRows) -> Array:
-        """None: the dual encoder's next best labels serve as well, in less time."""
-        return jnp.zeros((read.shape[0], 0), int)
+        """The labels whose sums of rows are most like the row."""
+        if not self.n_proposed:
+            return jnp.zeros((read.shape[0], 0), int)
+        return self.postings.best(read, 1, len(self.counts), self.n_proposed)
 
     def columns(self, read: SparseRows, labels: Array, is_valid: Array) -> Array:
         """The terms' votes, those of the surest, and the likeness to the label's rows."""

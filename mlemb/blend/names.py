@@ -1,5 +1,6 @@
 """The member that compares a text with the labels' names. It needs no row of a label."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array
 
 from mlemb.blend.postings import Postings
 from mlemb.functional import retrieval
-from mlemb.functional._arrays import largest, ratio
+from mlemb.functional._arrays import ratio
 from mlemb.functional.sparse import SparseRows
 from mlemb.members.label_vectors import appended
 
@@ -64,14 +65,8 @@ class Names(struct.PyTreeNode):
     def propose(self, read: tuple[SparseRows, Any]) -> Array:
         """The labels whose names are mentioned most fully, and those nearest in meaning."""
         terms, vectors = read
-
-        def summed(row: SparseRows) -> Array:
-            labels, shares = self.postings.entries(row.indices)
-            shares = shares[..., 0] * (row.values > 0)[:, None]
-            return jnp.zeros(self.terms.shape[0]).at[labels].add(shares)
-
-        shares, found = largest(jax.vmap(summed)(terms), min(_PROPOSED, self.terms.shape[0]))
-        found = jnp.where(shares > 0, found, -1)
+        present = replace(terms, values=terms.values > 0)
+        found = self.postings.best(present, 0, self.terms.shape[0], _PROPOSED)
         if vectors is None:
             return found
         nearest = retrieval.top_labels(vectors, self._meanings(self.embedding), k=_PROPOSED)

@@ -9,6 +9,8 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from mlemb.functional._arrays import largest
+from mlemb.functional.sparse import SparseRows
 from mlemb.training.data import pad_rows
 from mlemb.training.loop import static
 
@@ -43,6 +45,16 @@ class Postings(struct.PyTreeNode):
         room = 2 ** max(len(kept) + depth, 1024).bit_length()
         labels, values = pad_rows((labels[kept].astype(np.int32), np.float16(values[kept])), room)
         return cls(starts, labels, values, depth)
+
+    def best(self, rows: SparseRows, column: int, n_labels: int, k: int) -> Array:
+        """Each row's ``k`` labels with the most of one number, weighted by the row; -1 for none."""
+
+        def summed(row: SparseRows) -> Array:
+            labels, values = self.entries(row.indices)
+            return jnp.zeros(n_labels).at[labels].add(values[..., column] * row.values[:, None])
+
+        sums, found = largest(jax.vmap(summed)(rows), min(k, n_labels))
+        return jnp.where(sums > 0, found, -1)
 
     def votes(
         self, terms: Array, weigh: Callable[[Array], Array], labels: Array, n_labels: int

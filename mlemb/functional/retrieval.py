@@ -67,6 +67,11 @@ def top_labels(
     size = max(-(-len(table) // n_blocks), k)
 
     def search(rows: Array) -> Ranking:
+        if size == len(table):
+            # A slice would copy the table, which for a few rows takes longer than the search.
+            scores, indices = largest(exact_matmul(rows, table.T) + bias[None], k)
+            return Ranking(indices.astype(int), scores)
+
         def merge(best: Ranking, first: Array) -> tuple[Ranking, None]:
             # The last block ends with the table, and so overlaps the one before.
             start = jnp.minimum(first, len(table) - size)

@@ -15,7 +15,7 @@ from mlemb.rules import Graph
 from mlemb.training import Table
 from mlemb.training.data import pad_rows
 
-_PARENT_WEIGHT = 0.5
+_PARENT_WEIGHT, _SHARPNESS = 0.5, (10, 20)
 _LEAST_STEPS, _EPOCHS = 400, 4
 _LEAST_POOL, _POOL_PER_ROW = 1024, 4
 
@@ -34,6 +34,8 @@ def default_config(
     # A pool has room for the batch's own labels, and for some others.
     wanted = batch_size * max(_POOL_PER_ROW, (sample.labels == 1).sum() / n)
     return config.replace(
+        # A true label must outweigh all false ones together, so its lead must grow with their log.
+        sharpness=float(np.clip(2 * np.log(sample.labels.shape[1]), *_SHARPNESS)),
         training=config.training.replace(n_steps=steps, batch_size=batch_size),
         n_components=config.n_components if features.model is None else features.model.width,
         pool_size=max(_LEAST_POOL, 2 ** int(np.ceil(np.log2(wanted)))),

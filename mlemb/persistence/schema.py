@@ -98,7 +98,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "as_given": (inputs.AsGiven, "like"),
     "blend.by_name": (candidates.ByName, "features model"),
     "blend.dual": (blend_members.Dual, "model companions"),
-    "blend.index": (index.Index, "postings lengths counts"),
+    "blend.index": (index.Index, "postings lengths counts n_proposed"),
     "blend.model": (blend_model.Model, "members names counts stack name_stack offsets"),
     "blend.names": (blend_names.Names, "terms postings embedding centers"),
     "blend.postings": (postings.Postings, "starts labels values depth"),
