@@ -44,6 +44,7 @@ class Sets(struct.PyTreeNode):
         log_weights: For each size of a set, from 0.
         rest: The mean number of a row's labels that are not among its candidates.
         n_labels: The number of labels.
+        is_new: Which of them have no rows.
     """
 
     slope: Any
@@ -51,6 +52,7 @@ class Sets(struct.PyTreeNode):
     log_weights: Any
     rest: Any
     n_labels: int = static()
+    is_new: Any = False
 
     @classmethod
     @partial(quick_jit, static_argnames=("cls", "n_labels", "largest"))
@@ -64,10 +66,19 @@ class Sets(struct.PyTreeNode):
 
     def probabilities(self, found: Candidates, rules: Graph | None = None) -> Array:
         """Every label's probability, shape ``[n, L]``. Those of no candidate share the rest."""
+        p = self._spread(found, rules)
+        return p if rules is None else allowed.reconcile(p, rules)
+
+    def _spread(self, found: Candidates, rules: Graph | None) -> Array:
         rows = jnp.arange(len(found.indices))[:, None]
         p = jnp.full((len(rows), self.n_labels), self._floor)
         p = p.at[rows, found.indices].max(jax.nn.sigmoid(found.logits), mode="drop")
-        return p if rules is None else allowed.reconcile(p, rules)
+        if rules is None:
+            return p
+        # A parent has learned nothing of a child without rows, and must not hold it down.
+        return jnp.maximum(
+            p, allowed.highest_below(p * jnp.broadcast_to(self.is_new, p.shape), rules)
+        )
 
     def top_k(self, found: Candidates, k: int) -> tuple[Array, Array]:
         """The first ``k`` of ``probabilities`` by size, without making those."""
@@ -146,7 +157,7 @@ class Sets(struct.PyTreeNode):
             return function(distribution, cost=cost, uniforms=uniforms, effort=effort)
 
         def block(found: Candidates) -> Any:
-            return jax.vmap(one)(logit(jnp.minimum(self.probabilities(found), 1 - 1e-6)))
+            return jax.vmap(one)(logit(jnp.minimum(self._spread(found, rules), 1 - 1e-6)))
 
         is_light = isinstance(cost, costs.Prices | costs.Hamming | costs.FBeta)
         return map_blocks(

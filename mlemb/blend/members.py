@@ -12,7 +12,7 @@ from jax import Array
 from mlemb.blend.postings import Postings
 from mlemb.functional import retrieval
 from mlemb.methods import dual_encoder
-from mlemb.training import Table, sharding
+from mlemb.training import Table
 
 _PROPOSED, _SOFTNESS = 96, 0.7
 _COMPANIONS = 32
@@ -45,10 +45,7 @@ class Dual(struct.PyTreeNode):
     @classmethod
     def of(cls, model: dual_encoder.Model, labels: sp.csr_array) -> Self:
         """From a model and the labels of its rows. It never proposes a label that had none."""
-        config = model.config
-        model = jax.device_get(
-            sharding.local_copy(model) if config.training.data_parallel else model
-        )
+        config, model = model.config, jax.device_get(model)
         biases = np.where(model.config.labels.frequencies > 0, model.head.biases, np.float32(-1e9))
         tokens = Table(model.tables["tokens"].vectors.astype(np.float16), None, None)
         config, head = config.replace(labels=None), model.head.replace(biases=biases)

@@ -98,12 +98,18 @@ class Model(struct.PyTreeNode):
             logits = jnp.where(is_scored, self.stack(pairs.joined, is_scored), logits)
         if self.name_stack is not None:
             first = slice(None), slice(pairs.by_name.shape[1])
-            found = self.name_stack(pairs.columns["names"][first], pairs.by_name)
+            found = self._by_name(pairs.columns["names"][first], pairs.by_name)
             is_new = pairs.by_name & ~is_scored[first]
             found = jnp.where(is_new, found + self.offsets[pairs.indices[first]], logits[first])
             logits, is_scored = logits.at[first].set(found), is_scored.at[first].max(is_new)
         indices = jnp.where(is_scored, pairs.indices, len(self.counts))
         return Candidates(indices, jnp.clip(logits, NEVER, -NEVER))
+
+    def _by_name(self, columns: Array, is_valid: Array) -> Array:
+        """Only what a match adds counts. A new label need not be as common as the old ones."""
+        assert self.name_stack is not None
+        p, blind = (jax.nn.sigmoid(self.name_stack(a, is_valid)) for a in (columns, 0 * columns))
+        return jax.scipy.special.logit(jnp.clip(p - blind, 1e-6, 1 - 1e-6))
 
     def evidence(self, rows: Any) -> Candidates:
         """Each row's candidates. Works under ``jit`` and ``vmap``."""

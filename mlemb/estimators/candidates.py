@@ -26,7 +26,7 @@ from mlemb.methods.mincost.combining import OutOfFold
 from mlemb.rules import Graph
 from mlemb.training.loop import Progress
 
-_DENSE_CELLS = 2**23
+_DENSE_CELLS, _MOST_FILLED = 2**23, 0.2
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,12 @@ class AmongCandidates(Decoder):
         prices: Those that stand for ``"micro_f1"`` and ``"macro_f1"``.
         weights: Each member's share in the stack.
         stacked: In a blend of few labels, what gives those with rows their probabilities.
-        is_new: And which labels have none, and go by their names.
     """
 
     sets: Sets
     prices: dict[str, costs.Prices]
     weights: dict[str, float] = field(default_factory=dict)
     stacked: LeastCost | None = None
-    is_new: Any = None
 
     def probabilities(self, evidence: Evidence, rules: Graph | None = None) -> np.ndarray:
         """Each label's probability, strictly between 0 and 1."""
@@ -81,11 +79,11 @@ class AmongCandidates(Decoder):
         parts = (
             np.append(own, np.repeat(all_, count)) for own, all_ in zip(macro, micro, strict=True)
         )
+        is_new = np.append(self.sets.is_new, [True] * count)
         return replace(
             self,
-            sets=self.sets.replace(n_labels=self.sets.n_labels + count),
+            sets=self.sets.replace(n_labels=len(is_new), is_new=is_new),
             prices=self.prices | {"macro_f1": costs.Prices(*parts)},
-            is_new=self.is_new if self.stacked is None else np.append(self.is_new, [True] * count),
         )
 
     def _run(self, function: Any, evidence: Any, *others: Any, **static: Any) -> Any:
@@ -93,7 +91,7 @@ class AmongCandidates(Decoder):
         if self.stacked is not None:
             others_say = {name: each for name, each in evidence.items() if name != "candidates"}
             old = _every_label(self.stacked.probabilities(others_say))
-            is_new = np.append(self.is_new, False)
+            is_new = np.append(self.sets.is_new, False)
             is_kept = np.hstack([~is_new[old.indices], is_new[found.indices]])
             indices, logits = map(np.hstack, zip(old, found, strict=True))
             indices = np.where(is_kept, indices, self.sets.n_labels).astype(np.int32)
@@ -133,7 +131,8 @@ class ByName:
 def is_worthwhile(X: Any, labels: Any) -> bool:
     """Whether the labels are too many for members that score each of them."""
     if sp.issparse(labels):
-        return True
+        # On dense features, kernels and trees do better than the dual encoder alone.
+        return isinstance(X, Documents) or (X != 0).sum() < _MOST_FILLED * np.prod(X.shape)
     is_text = isinstance(X, Documents) and not X.table.shape[1]
     return is_text and labels.shape[1] > N_CANDIDATES and not np.isnan(labels).any()
 
@@ -150,7 +149,8 @@ def fit(
     model, calibration, weights = fitting.fit(
         make_plan(sample, seed), sample, config.replace(training=settings), names, seed, progress
     )
-    decoder = AmongCandidates(calibration.fit_sets(seed), calibration.f1_prices(), weights)
+    sets = calibration.fit_sets(seed).replace(is_new=model.counts == 0)
+    decoder = AmongCandidates(sets, calibration.f1_prices(), weights)
     return Fit(features, {"candidates": model}, decoder), calibration
 
 
@@ -162,8 +162,8 @@ def beside_names(fit: Fit, by_name: ByName, has_rows: np.ndarray, seed: int) -> 
     truth = np.where(judged.labels < 0, judged.probabilities > 0.5, judged.labels == 1)
     found, labels = _every_label(judged.probabilities), sp.csr_array(truth)
     calibration = Calibration(judged.rows, found, labels, None, judged.weights)
-    parts = calibration.fit_sets(seed), calibration.f1_prices()
-    decoder = AmongCandidates(*parts, stacked=fit.decoder, is_new=~has_rows)
+    sets = calibration.fit_sets(seed).replace(is_new=~has_rows)
+    decoder = AmongCandidates(sets, calibration.f1_prices(), stacked=fit.decoder)
     return replace(fit, members=fit.members | {"candidates": by_name}, decoder=decoder)
 
 

@@ -25,11 +25,9 @@ from mlemb.features.tokens import TokenFeatures
 from mlemb.members import Sample, label_vectors
 from mlemb.members.regressors import PureModel
 from mlemb.methods import dual_encoder
-from mlemb.training import sharding
 from mlemb.training.data import as_inputs
-from mlemb.training.loop import Progress
 
-_MOST_HELD_OUT = 1024
+_MOST_HELD_OUT, _UNTRAINED_COSINE = 1024, 0.5
 
 
 @dataclass(eq=False, repr=False)
@@ -118,7 +116,7 @@ class DualEncoder(Embedding):
             labels: Names, or a dict from each name to a description or a list of them.
         """
         fresh, is_fitted = copy.copy(self), hasattr(self, "fit_")
-        new = naming.check_new(labels, self._label_names if is_fitted else [])
+        new = naming.check_new(labels, self._label_names if is_fitted else [], self.descriptions)
         if is_fitted:
             fresh._append(new)
         else:
@@ -137,6 +135,10 @@ class DualEncoder(Embedding):
             classes: The names of further labels, if ``y`` is lists of tags.
             sample_weight: How much each row counts. Unequal weights resample the batch.
         """
+        if isinstance(classes, str):
+            raise ValueError(f"classes must be a list of names, but it is the string {classes!r}.")
+        if hasattr(self, "classes_") and np.array_equal(classes, self.classes_):
+            classes = None
         fresh, tags = copy.copy(self), from_tags(y)
         has_tags = hasattr(tags, "columns") and not hasattr(y, "columns")
         names = [
@@ -196,10 +198,6 @@ class DualEncoder(Embedding):
     def _takes_sparse_labels(self) -> bool:
         return True
 
-    def _carry_out(self, job: Job, progress: Progress | None) -> Any:
-        model = super()._carry_out(job, progress)
-        return sharding.local_copy(model) if self.data_parallel else model
-
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
         if not (self.encoder is not None if fitted is None else isinstance(fitted, AsGiven)):
             return texts.as_rows(self, X, fitted)
@@ -257,7 +255,9 @@ class DualEncoder(Embedding):
         config = self.configure(sample)
         data = label_vectors.for_pool(sample, config).to_batch()
         model = dual_encoder.untrained(jax.random.key(self.seed_), config, data)
-        self._install(features, jax.device_get(model))
+        # No row has placed the cut yet, so a label must match well to be predicted.
+        head = model.head.replace(threshold=_UNTRAINED_COSINE * config.sharpness)
+        self._install(features, jax.device_get(model.replace(head=head)))
 
     def _append(self, new: dict[str, list[str]]) -> None:
         if not new:
@@ -275,6 +275,8 @@ class DualEncoder(Embedding):
             self._use_tokens(self.tokens_.with_rows(sample.X))
         features, model = self.fit_.features, self.model_
         sample = sample.replace(X=features.transform(sample.X))
+        if model.report is None:
+            model = model.replace(head=model.head.replace(threshold=0.0))
         self.label_counts_ = self.label_counts_ + np.asarray((sample.labels == 1).sum(0))
         self.n_updates_ = getattr(self, "n_updates_", 0) + 1
         config = model.config.replace(

@@ -134,7 +134,7 @@ class MinCostClassifier(CostSensitive):
             labels: Names, or a dict from each name to a description or a list of them.
         """
         fit, fresh = self._fitted, copy.copy(self)
-        new = naming.check_new(labels, self._label_names)
+        new = naming.check_new(labels, self._label_names, self.descriptions)
         is_ready = isinstance(fit.features, TokenFeatures) and fit.features.n_texts
         if not is_ready and not hasattr(self, "by_name_"):
             raise ValueError(
@@ -407,9 +407,11 @@ class MinCostClassifier(CostSensitive):
         return take_sparse_labels(self.members)
 
     def _usual_members(self, sample: Sample) -> list[Any]:
+        if sample.has_sparse_labels:
+            return ["shortlist", "low_rank", "forest"]
         if self.estimator != "blend":
             return ["kernel", "network"] if self.estimator == "jax" else [self.estimator]
-        size = max(len(sample.weights) * self.n_labels_ / 4, sample.X.shape[1] * self.n_labels_)
+        size = max(sample.labels.size / 4, sample.X.shape[1] * self.n_labels_)
         is_small = size <= _LINEAR_SIZE and self.n_labels_ <= _LINEAR_LABELS
         return ["kernel", "network", "forest", "boosting"] + ["linear"] * is_small
 

@@ -13,6 +13,10 @@ import scipy.sparse as sp
 from mlemb._settings import Rule
 from mlemb.data.conversions import from_sparse_frame, label_frame
 from mlemb.data.errors import DataError, Option, show_some, suggest
+from mlemb.features.table_cells import fold
+
+# A letter, or a sign such as an emoji.
+_WORD = re.compile(r"[A-Za-z]|[^\x00-\x7f]")
 
 
 def _are_texts(value: Any) -> bool:
@@ -59,8 +63,11 @@ def with_described(tags: pd.DataFrame, descriptions: Mapping[Any, Any] | None) -
     return label_frame(both, [*tags.columns, *new])
 
 
-def check_new(labels: Any, known: Sequence[str]) -> dict[str, list[str]]:
-    """The argument of ``add_labels`` as a dict from each new label to its texts."""
+def check_new(labels: Any, known: Sequence[str], descriptions: Any) -> dict[str, list[str]]:
+    """The argument of ``add_labels`` as a dict from each new label to its texts.
+
+    A listed name has the estimator's ``descriptions``. Case and outer spaces make no other label.
+    """
     is_listed = isinstance(labels, Iterable) and not isinstance(labels, str | bytes | Mapping)
     names = [*(sorted(labels, key=str) if isinstance(labels, set) else labels)] if is_listed else []
     if not (all(isinstance(name, str) for name in names) if is_listed else DESCRIPTIONS[0](labels)):
@@ -70,12 +77,14 @@ def check_new(labels: Any, known: Sequence[str]) -> dict[str, list[str]]:
     names = list(map(str, names if is_listed else labels))
     if not all(name.strip() for name in names):
         raise ValueError("A new label's name is blank.")
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    counts = Counter(map(fold, names))
+    if twice := [*dict.fromkeys(name for name in names if counts[fold(name)] > 1)]:
         raise ValueError(f"These labels are given more than once: {show_some(twice)}.")
-    if old := sorted(set(names) & set(known)):
+    if old := [name for name in known if fold(name) in counts]:
         raise ValueError(f"The model already has the label(s) {show_some(old)}.")
-    found = dict(zip(names, describe(names, None if is_listed else labels), strict=True))
-    if mute := [name for name, texts in found.items() if not texts]:
+    given = {k: v for k, v in (descriptions or {}).items() if k in names} if is_listed else labels
+    found = dict(zip(names, describe(names, given), strict=True))
+    if mute := [name for name, texts in found.items() if not _WORD.search("".join(texts))]:
         raise ValueError(
             f"A label without rows needs words, but these have none: {show_some(mute)}. Describe "
             f"them, as in {{{mute[0]!r}: 'a lost parcel'}}."

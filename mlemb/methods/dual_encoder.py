@@ -62,8 +62,8 @@ __all__ = [
 ]
 
 _BIAS_RATE = 0.3
-# At full weight, the cut would take room in the vectors that ranks the labels better.
-_CUT_WEIGHT = 0.1
+# Among many labels, a cut of full weight would take room in the vectors that ranks them better.
+_FEW_LABELS, _LEAST_CUT_WEIGHT = 16, 0.1
 # Beside a pretrained embedding of length 1, the tokens' random vectors start this short.
 _BESIDE_EMBEDDING = 0.3
 _THRESHOLD_LABELS, _HARD_NEGATIVES = 128, 16
@@ -142,7 +142,9 @@ class Head(struct.PyTreeNode):
 
     def _shifted(self, rows: Array, found: Array) -> Array:
         found -= exact_matmul(rows, self.cut)[:, None] + self.threshold
-        is_lifted = self.never_empty & (found == found.max(1, keepdims=True))
+        is_lifted = self.never_empty & (
+            jnp.arange(found.shape[1])[None] == found.argmax(1)[:, None]
+        )
         return jnp.where(is_lifted, jnp.maximum(found, 1e-6), found)
 
 
@@ -190,7 +192,7 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     options = {
         "chances": batch.extras["chances"],
         "where": batch.known,
-        "threshold_weight": _CUT_WEIGHT,
+        "threshold_weight": np.clip(_FEW_LABELS / len(vectors), _LEAST_CUT_WEIGHT, 1),
     }
     total = losses.sampled_softmax(batch.labels, scores, threshold=cut, **options)
     return jnp.mean(total / jnp.sqrt(jnp.maximum(batch.labels.sum(1), 1))), {}

@@ -90,7 +90,9 @@ def test_data_frames_keep_their_names(fitted, train):
     Y = pd.DataFrame(train[1], columns=["a", "b", "c"]).astype({"a": bool, "b": "Int64"})
     model = clone(fitted).fit(X, Y)
     assert (list(model.feature_names_in_), list(model.label_names_)) == (list(X), list(Y))
-    assert model.score(X, Y) == fitted.score(*train)
+    # A dual encoder starts each label from its name.
+    like = model if isinstance(model, mlemb.DualEncoder) else None
+    assert model.score(X, Y) == (like.score(X, train[1]) if like else fitted.score(*train)) > 0.7
     with pytest.raises(ValueError, match="same order"):
         model.predict(X[X.columns[::-1]])
     with pytest.raises(ValueError, match="same order"):

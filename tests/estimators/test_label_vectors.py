@@ -97,6 +97,8 @@ def test_added_labels_are_predicted_and_the_others_stay(model, tmp_path):
         (["oven", "007"], "needs words.*'007'"),
         ({"oven": "hot", "--": " "}, "needs words.*'--'"),
         ([" "], "blank"),
+        (["!!!"], "needs words"),
+        ([f" {WORDS[0].upper()}"], "already has"),
         ("oven", "a list of names"),
         ({"oven": 3}, "a list of names"),
     ],
@@ -106,6 +108,29 @@ def test_a_failed_addition_changes_nothing(model, labels, cause):
     with pytest.raises(ValueError, match=cause):
         model.add_labels(labels)
     assert all(vars(model)[name] is value for name, value in state.items())
+
+
+def test_new_labels_that_no_text_mentions_are_not_predicted(models):
+    model, (texts, _) = copy.copy(models["few"]), records(200, range(12), 1)
+    before = model.predict(texts)
+    after = model.add_labels([f"zy{'uvwxz'[i % 5] * (i + 2)}" for i in range(20)]).predict(texts)
+    assert after[:, 12:].sum() == 0
+    assert np.mean((after[:, :12] == before).all(1)) > 0.9
+
+
+def test_a_parent_does_not_hold_a_new_child_down(models):
+    model = copy.copy(models["many"]).set_params(descriptions={"P9": NEW[0]}).add_labels(["P9"])
+    alone = model.predict_proba(NEW[:1])[0, -1]
+    model.set_params(rules=Rules({"P9": WORDS[100]}))
+    assert model.predict_proba(NEW[:1])[0, -1] == pytest.approx(alone, abs=1e-5)
+    assert {"P9", WORDS[100]} <= set(model.predict(NEW[:1], as_names=True)[0])
+
+
+def test_with_no_fit_only_a_good_match_or_the_best_is_predicted():
+    model = DualEncoder(random_state=0).add_labels(["oven", "kitchen sink", "bread", "knife"])
+    hello, sink = model.predict(["hello", "The sink is blocked"], as_names=True)
+    assert (len(hello), sink) == (1, ["kitchen sink"])
+    assert model.partial_fit(["a knife"], [["knife"]], classes=model.classes_).n_labels_ == 4
 
 
 def test_rules_hold_for_added_labels(model):
@@ -204,10 +229,11 @@ def test_rows_without_text_take_no_new_labels(train):
 def test_corrections_move_a_row_and_teach_a_new_label(models):
     model, text = copy.copy(models["dual"]), f"{WORDS[170]} stove"
     before = model.score(TEXTS, TAGS)
-    assert model.predict([text], as_names=True) == [[WORDS[170]]]
+    assert model.label_names_[model.top_k([text], 1)[0].item()] == WORDS[170]
     for _ in range(3):
         model.partial_fit([text], [["42"]])
-    assert model.predict([text], as_names=True) == [["42"]]
+    (best,), (score,) = (part[0] for part in model.top_k([text], 1))
+    assert (model.label_names_[best], score > 1) == ("42", True)
     assert (model.label_counts_[-1], models["dual"].n_labels_) == (3, model.n_labels_ - 1)
     assert model.score(TEXTS, TAGS) > before - 0.02
     with pytest.raises(ValueError, match="1 rows, but y has 2"):

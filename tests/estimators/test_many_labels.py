@@ -81,11 +81,11 @@ class TestWithALowerLimit:
         with pytest.raises(ValueError, match="row 7, column 29"):
             fit(self.X, Y)
 
-    def test_dense_features_need_no_index(self):
+    def test_dense_features_have_members_that_score_every_label(self):
         rng = np.random.default_rng(0)
         X, X_new = (a + 0.1 * rng.standard_normal(a.shape) for a in (self.X, self.X_new))
         model = fit(X, self.Y)
-        assert list(model.members_.index) == ["dual"]
+        assert list(model.members_.index) == ["shortlist", "low_rank", "forest"]
         expected = f1_score(self.Y_new, model.predict(X_new), average="samples")
         assert model.score(X_new, self.Y_new) == pytest.approx(expected)
         assert expected > 0.9

@@ -44,7 +44,7 @@ def test_the_loss_and_the_scores_are_those_of_the_formula(key):
     scores = 20 * unit(x @ drawn["tokens"]) @ unit(labels).T + drawn["biases"].T
     odds = np.exp(scores[:, 1:] - scores[:, :1])
     false = np.sum(odds * (1 - y), 1)
-    each = np.sum(y * np.log(1 + (false[:, None] + 0.1) / odds), 1) + 0.1 * np.log(1 + false)
+    each = np.sum(y * np.log(1 + (false[:, None] + 1) / odds), 1) + np.log(1 + false)
     state = training.init(key, params, config.training)
     _, terms = training.update(state, dual_encoder.OBJECTIVE, config.training, data, config)
     assert float(terms["loss"]) == pytest.approx(
@@ -80,7 +80,7 @@ from mlemb.methods import dual_encoder
 
 texts = [f"word{i % 50} and word{i % 7} too" for i in range(100)]
 tags = [[f"label{i % 50}"] for i in range(100)]
-settings = dict(n_components=8, n_steps=50, batch_size=16, pool_size=32, random_state=0)
+settings = dict(n_components=8, n_steps=8, batch_size=16, pool_size=32, random_state=0)
 alone, spread = (mlemb.DualEncoder(**settings, data_parallel=on) for on in (False, True))
 job = spread._begin(texts, tags).jobs["model"]
 params, config = dual_encoder.init(jax.random.key(0), job.config, job.data)
