@@ -24,6 +24,11 @@ def exact_matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
+def row_products(a: Array, b: Array) -> Array:
+    """``exact_matmul(a, b.T)``. Written so, a single row of ``a`` would make XLA copy all ``b``."""
+    return jnp.einsum("nd,md->nm", a, b, precision="highest")
+
+
 def ratio(numerator: ArrayLike, denominator: ArrayLike, empty: ArrayLike = 0.0) -> Array:
     """Divide, giving ``empty`` and a finite gradient where the denominator is 0."""
     zero = jnp.equal(denominator, 0)

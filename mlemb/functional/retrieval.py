@@ -10,10 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import (
-    exact_matmul,
     keeps_bfloat16,
     largest,
     map_blocks,
+    row_products,
     rows_per_block,
     varying_like,
 )
@@ -69,7 +69,7 @@ def top_labels(
     def search(rows: Array) -> Ranking:
         if size == len(table):
             # A slice would copy the table, which for a few rows takes longer than the search.
-            scores, indices = largest(exact_matmul(rows, table.T) + bias[None], k)
+            scores, indices = largest(row_products(rows, table) + bias[None], k)
             return Ranking(indices.astype(int), scores)
 
         def merge(best: Ranking, first: Array) -> tuple[Ranking, None]:
@@ -77,7 +77,7 @@ def top_labels(
             start = jnp.minimum(first, len(table) - size)
             vectors, added = (jax.lax.dynamic_slice_in_dim(a, start, size) for a in (table, bias))
             added = jnp.where(start + jnp.arange(size) >= first, added, -jnp.inf)
-            scores, columns = largest(exact_matmul(rows, vectors.T) + added[None], k)
+            scores, columns = largest(row_products(rows, vectors) + added[None], k)
             scores, kept = jax.lax.top_k(jnp.hstack([best.scores, scores]), k)
             indices = jnp.hstack([best.indices, start + columns.astype(int)])
             return Ranking(jnp.take_along_axis(indices, kept, 1), scores), None

@@ -24,7 +24,7 @@ from jax import Array
 
 from mlemb import training
 from mlemb.functional import losses, retrieval, sampling
-from mlemb.functional._arrays import exact_matmul, map_blocks, ratio
+from mlemb.functional._arrays import exact_matmul, map_blocks, ratio, row_products
 from mlemb.functional.decoding import micro_f1_threshold
 from mlemb.functional.sparse import SparseRows
 from mlemb.methods import _encoders
@@ -133,7 +133,7 @@ class Head(struct.PyTreeNode):
 
     def scores(self, rows: Array) -> Array:
         """Every label's score, shape ``[n, L]``."""
-        return self._shifted(rows, exact_matmul(rows, self.vectors.T) + self.biases[None])
+        return self._shifted(rows, row_products(rows, self.vectors) + self.biases[None])
 
     def top_k(self, rows: Array, k: int) -> retrieval.Ranking:
         """The best labels and their scores, without scoring all at once."""
