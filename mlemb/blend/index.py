@@ -76,7 +76,7 @@ class Index(struct.PyTreeNode):
         terms, owners, both = map(np.concatenate, zip(*found, strict=True))
         lengths = np.sqrt(np.bincount(owners, both.imag**2, len(counts))).astype(np.float32) + 0.3
         values = np.column_stack(
-            [both.real / np.float32(totals + 2)[terms], both.imag / lengths[owners]]
+            [both.real / (totals + 2).astype("f")[terms], both.imag / lengths[owners]]
         )
         merits = both.real / np.sqrt(counts[owners] + 3)
         postings = Postings.keep_best(

@@ -72,7 +72,7 @@ def with_labels(key: Any, model: dual_encoder.Model, new: dual_encoder.Labels) -
         name: appended(vars(old)[name], part, n_old, n_new) for name, part in vars(new).items()
     }
     biases = tables["biases"].vectors[1 : n_old + 1]
-    added = {
+    added: dict[str, Any] = {
         "labels": dual_encoder.own_start(key, new, n_new, model.config.n_components),
         "biases": np.full((n_new, 1), biases.sum() / max(n_old, 1), np.float32),
     }
