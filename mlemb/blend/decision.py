@@ -21,7 +21,6 @@ from jax.scipy.special import logit
 from mlemb.blend.model import N_CANDIDATES, NEVER, Candidates
 from mlemb.functional import costs
 from mlemb.functional._arrays import map_blocks, ratio, rows_per_block
-from mlemb.functional._compiling import quick_jit
 from mlemb.functional.decoding import allowed
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.methods._shared import squared_norm
@@ -29,6 +28,7 @@ from mlemb.methods.mincost import decision
 from mlemb.methods.mincost.distribution import Distribution, counts_before, poisson
 from mlemb.rules import Graph
 from mlemb.training import Objective, Settings, TrainingData, train
+from mlemb.training.compiling import quick_jit
 from mlemb.training.loop import Terms, static
 
 _SETTINGS = Settings(learning_rate=0.05, n_steps=200, batch_size=64)

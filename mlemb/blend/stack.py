@@ -10,10 +10,10 @@ from flax import struct
 from jax import Array
 
 from mlemb.functional._arrays import ratio
-from mlemb.functional._compiling import quick_jit
 from mlemb.methods._shared import squared_norm
 from mlemb.networks.mlp import add_bias, scaled_normal
 from mlemb.training import Objective, Settings, TrainingData, train
+from mlemb.training.compiling import quick_jit
 from mlemb.training.loop import Terms
 
 _STEPS_PER_UNIT = 25

@@ -11,9 +11,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlemb.estimators.fit import Job
 from mlemb.experiments.identity import digest
-from mlemb.functional._compiling import loop_options, quick_options
 from mlemb.functional.sparse import SparseRows
 from mlemb.methods.mincost.members import cross_fit
+from mlemb.training.compiling import loop_options, quick_options
 
 _BY_RUN = PartitionSpec("runs")
 # A batch stores nothing until all of it is done, and waits for its slowest run.

@@ -7,12 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from mlemb._settings import COUNT, check_fields
-from mlemb.functional._compiling import quick_jit
 from mlemb.members import rows
 from mlemb.members.host import HostMember
 from mlemb.members.rows import Sample, present_labels
 from mlemb.methods import kernel_ridge
 from mlemb.methods.mincost.members import as_evidence, floor_of
+from mlemb.training.compiling import quick_jit
 from mlemb.training.data import bucket, pad_rows
 
 _MOST_COLUMNS, _MOST_ROWS = 2048, 32_768

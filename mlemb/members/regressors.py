@@ -15,12 +15,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from mlemb.functional._compiling import quick_jit
 from mlemb.members import copies, rows
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees
 from mlemb.methods import kernel_ridge
 from mlemb.methods.groups import Groups
+from mlemb.training.compiling import quick_jit
 from mlemb.training.data import pad_rows
 
 

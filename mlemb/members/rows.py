@@ -14,9 +14,9 @@ from sklearn.utils import get_tags
 
 from mlemb.features.inputs import Inputs
 from mlemb.features.text import Views
-from mlemb.functional._compiling import quick_options
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.methods import mlknn
+from mlemb.training.compiling import quick_options
 from mlemb.training.data import TrainingData, bucket, pad_rows
 
 _CHUNK = 256

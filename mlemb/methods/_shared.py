@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from mlemb.functional._arrays import known_labels, map_blocks, rows_per_block
-from mlemb.functional._compiling import quick_jit
 from mlemb.functional.decoding import macro_f1_thresholds, micro_f1_threshold
 from mlemb.functional.sparse import Features
 from mlemb.methods import _encoders
 from mlemb.training import Objective, Report, TrainingData, train
+from mlemb.training.compiling import quick_jit
 from mlemb.training.loop import Progress
 
 _THRESHOLD_SCORES = 2**21

@@ -14,9 +14,9 @@ from flax import struct
 from jax import Array
 from scipy.special import expit
 
-from mlemb.functional._compiling import quick_jit
 from mlemb.methods.mincost import joint, stacking
 from mlemb.training import TrainingData
+from mlemb.training.compiling import quick_jit
 from mlemb.training.data import as_labels, pad_rows
 
 # The matrix of seen sets has at most this many cells, unless that leaves it too few sets.

@@ -15,12 +15,12 @@ from flax import struct
 from jax import Array
 
 from mlemb.functional._arrays import known_labels
-from mlemb.functional._compiling import quick_jit
 from mlemb.functional.sparse import Features
 from mlemb.methods._shared import in_blocks, squared_norm
 from mlemb.networks import MLP
 from mlemb.networks.dropout import dropout
 from mlemb.training import Objective, Settings, TrainingData, sharding, train
+from mlemb.training.compiling import quick_jit
 from mlemb.training.loop import Terms, static
 
 _FOLDS = 4
