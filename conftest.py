@@ -63,6 +63,27 @@ def shared_data():
 
 
 @pytest.fixture
+def forget_registered():
+    """Drops all that a test has registered: when called, and at the test's end."""
+    from mlemb.estimators import registry
+    from mlemb.functional import costs
+    from mlemb.members import choice
+    from mlemb.persistence import schema
+
+    tables = [registry.METHODS, choice.MEMBERS, costs.REGISTERED]
+    tables += [schema.ESTIMATORS, schema.RECORDS, schema.FUNCTIONS]
+    before = [dict(table) for table in tables]
+
+    def restore():
+        for table, content in zip(tables, before, strict=True):
+            table.clear()
+            table.update(content)
+
+    yield restore
+    restore()
+
+
+@pytest.fixture
 def compilations():
     """A context that lists the programs compiled inside it, or fetched from the disk cache."""
 

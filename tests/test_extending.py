@@ -14,9 +14,6 @@ import mlemb
 from mlemb import cli
 from mlemb.estimators import Decoder, registry
 from mlemb.extending.checks import X, Y
-from mlemb.functional import costs
-from mlemb.members import choice
-from mlemb.persistence import schema
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text("utf-8")
 FILES = dict(re.findall(r"`(\w+)\.py`:\n\n```py\n(.*?)```", PAGE, re.S))
@@ -24,18 +21,13 @@ COMMANDS = dict(zip(FILES, re.findall(r"```console\nmlemb (.*?)\n", PAGE), stric
 
 
 @pytest.fixture(autouse=True)
-def forget(tmp_path, monkeypatch):
-    """Drops all that a test has registered: when called, and at the test's end."""
+def forget(tmp_path, monkeypatch, forget_registered):
+    """Drops the plug-ins and all that they registered: when called, and at the test's end."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    tables = [registry.METHODS, choice.MEMBERS, costs.REGISTERED]
-    tables += [schema.ESTIMATORS, schema.RECORDS, schema.FUNCTIONS]
-    before = [dict(table) for table in tables]
 
     def restore():
-        for table, content in zip(tables, before, strict=True):
-            table.clear()
-            table.update(content)
+        forget_registered()
         for name in [name for name in sys.modules if name.partition("_")[0] in FILES]:
             del sys.modules[name]
 

@@ -1,4 +1,4 @@
-"""The files that release 12e6c92 wrote open, and give the outputs that it recorded."""
+"""The files that releases wrote open, and give the outputs that were recorded with them."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import runpy
 import shutil
 import zipfile
 from ast import literal_eval
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,18 +19,38 @@ import sklearn
 import mlemb
 from mlemb import cli
 
-RELEASE = Path(__file__).parent / "released" / "12e6c92"
-MODELS = sorted(RELEASE.glob("models/*.mlemb"))
-writer = SimpleNamespace(**runpy.run_path(str(RELEASE / "write.py")))
+RELEASED = Path(__file__).parent / "released"
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* is taken for a date")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Column .* is taken for a date", "ignore:Expected costs from 12 effective"
+)
+
+
+def each(pattern):
+    paths = sorted(RELEASED.glob(f"*/{pattern}"))
+    ids = [f"{path.relative_to(RELEASED).parts[0]}-{path.stem}" for path in paths]
+    return pytest.mark.parametrize("path", paths, ids=ids)
+
+
+@cache
+def writer_of(release):
+    return SimpleNamespace(**runpy.run_path(str(release / "write.py")))
+
+
+def types_in(path):
+    with zipfile.ZipFile(path) as archive:
+        return set(re.findall(r'"(?:type|tag)":"([\w.]+)"', archive.read("model.json").decode()))
 
 
 def load(path, notes):
-    given = {name: writer.FUNCTIONS[name] for name in notes["functions"]}
-    with zipfile.ZipFile(path) as archive:
-        needs_skops = "estimators.skops" in archive.namelist()
-    if needs_skops:
+    """The model, and what ``load`` had to be given for it."""
+    release, types = path.parents[1], types_in(path)
+    given = {name: writer_of(release).FUNCTIONS[name] for name in notes["functions"]}
+    if "text_model" in types:
+        given["text_model"] = release / "tiny-bert"
+    if any(tag.startswith("own.") for tag in types):
+        writer_of(release).register()
+    if "own_estimator" in types:
         pytest.importorskip("skops")
         if sklearn.__version__ != notes["scikit-learn"]:
             pytest.skip(f"skops rebuilds its objects under scikit-learn {notes['scikit-learn']}")
@@ -49,40 +70,47 @@ def assert_same(now, before):
             assert now[name] == value, name
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+@each("models/*.mlemb")
+@pytest.mark.usefixtures("forget_registered")
 def test_a_model_gives_its_recorded_outputs_and_does_so_when_saved_again(path, tmp_path):
-    notes = mlemb.persistence.read_metadata(path)
+    notes, outputs = mlemb.persistence.read_metadata(path), writer_of(path.parents[1]).outputs
     model, given = load(path, notes)
-    assert_same(writer.outputs(model, **notes["call"]), notes["expected"])
+    assert_same(outputs(model, **notes["call"]), notes["expected"])
     mlemb.save(model, tmp_path / "again.mlemb")
     again = mlemb.load(tmp_path / "again.mlemb", **given)
-    assert_same(writer.outputs(again, **notes["call"]), notes["expected"])
+    assert_same(outputs(again, **notes["call"]), notes["expected"])
 
 
 def test_no_model_is_missing():
-    assert len(MODELS) == 33
+    counts = {release.name: len(list(release.rglob("*.mlemb"))) for release in RELEASED.iterdir()}
+    assert counts == {"12e6c92": 38, "19c3088": 47}
 
 
-@pytest.mark.parametrize("method", ["facle", "mincost", "tsle"])
-def test_the_command_predicts_as_it_did(method, tmp_path):
-    model, output = RELEASE / f"tickets-{method}.mlemb", tmp_path / "out.csv"
-    words = [model, RELEASE / "tickets.csv", "--as", "indicators", "--scores", "-o", output]
+def test_every_type_that_format_2_could_store_is_in_some_file():
+    release = RELEASED / "19c3088"
+    stored = set().union(*map(types_in, release.rglob("*.mlemb")))
+    assert set((release / "types.txt").read_text("utf-8").split()) - stored == set()
+
+
+@each("tickets-*.mlemb")
+def test_the_command_predicts_as_it_did(path, tmp_path):
+    output = tmp_path / "out.csv"
+    words = [path, path.with_name("tickets.csv"), "--as", "indicators", "--scores", "-o", output]
     assert cli.main(["predict", *map(str, words)]) == 0
-    expected = pd.read_csv(model.with_suffix(".expected.csv"))
+    expected = pd.read_csv(path.with_suffix(".expected.csv"))
     pd.testing.assert_frame_equal(pd.read_csv(output), expected, rtol=0, atol=0.002)
 
 
-@pytest.mark.parametrize("method", ["clems", "mlknn"])
-def test_sparse_rows_score_as_they_did(method):
-    model = mlemb.load(RELEASE / f"sparse-{method}.mlemb")
-    scores = model.decision_function(sp.load_npz(RELEASE / "sparse-rows.npz"))
-    expected = np.load(RELEASE / f"sparse-{method}.expected.npy")
-    np.testing.assert_allclose(scores, expected, rtol=0, atol=0.002)
+@each("sparse-*.mlemb")
+def test_sparse_rows_score_as_they_did(path):
+    scores = mlemb.load(path).decision_function(sp.load_npz(path.with_name("sparse-rows.npz")))
+    np.testing.assert_allclose(scores, np.load(path.with_suffix(".expected.npy")), 0, 0.002)
 
 
-def test_the_store_opens_and_loses_nothing(tmp_path):
-    store, output = shutil.copytree(RELEASE / "runs", tmp_path / "runs"), tmp_path / "out.csv"
-    (released,) = RELEASE.glob("runs/*.json")
+@each("runs")
+def test_the_store_opens_and_loses_nothing(path, tmp_path):
+    store, output = shutil.copytree(path, tmp_path / "runs"), tmp_path / "out.csv"
+    (released,) = path.glob("*.json")
     words = ["digits", "--methods", "plst", "--splits", "0", "--store", store, "--output", output]
     assert cli.main(["compare", *map(str, words)]) == 0
     assert (store / released.name).read_bytes() == released.read_bytes()
