@@ -14,7 +14,8 @@ from mlemb.features.text import Views
 from mlemb.members import Sample, copies
 from mlemb.members.boosting import Boosting
 from mlemb.members.forest import Forest
-from mlemb.members.host import FOLDS
+from mlemb.members.host import FOLDS, HostMember
+from mlemb.members.rows import evidence as evidence_of
 from mlemb.members.rows import in_parts, view
 from mlemb.methods import mincost
 from mlemb.methods.mincost import combining
@@ -42,14 +43,14 @@ def jobs(members: dict[str, Any], sample: Sample, seed: int, data_parallel: bool
             f"Whole groups are held out in turn, which takes at least {_FEWEST_GROUPS}, but groups "
             f"has {count}. Use finer groups, or none."
         )
-    if all(member.on_host for member in members.values()):
+    if all(isinstance(member, HostMember) for member in members.values()):
         return {}
     sample, _, judged = _arranged(members, sample, seed)
     data = _to_data(sample.replace(X=view(sample.X)))
     prepared = {
         name: member.prepare(data).replace(data_parallel=data_parallel)
         for name, member in members.items()
-        if not member.on_host
+        if not isinstance(member, HostMember)
     }
     return {name: Job(cross_fit, seed, (member, judged), data) for name, member in prepared.items()}
 
@@ -78,7 +79,7 @@ def assemble(
     for name, member in members.items():
         if sample.has_sparse_labels or _fits_once(member):
             fitted[name], evidence[name] = _fit_once(member, seed, sample, rows)
-        elif member.on_host:
+        elif isinstance(member, HostMember):
             fitted[name], everywhere = results.get(name) or member.cross_fit(
                 seed, sample.replace(X=view(sample.X, member.view))
             )
@@ -132,7 +133,7 @@ def _arranged(
 
 
 def _fits_once(member: Any) -> bool:
-    return bool(member.on_host and member.fits_once)
+    return isinstance(member, HostMember) and member.fits_once
 
 
 def _fit_once(member: Any, seed: int, sample: Sample, rows: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -140,7 +141,8 @@ def _fit_once(member: Any, seed: int, sample: Sample, rows: np.ndarray) -> tuple
     sample, judged = sample.replace(X=view(sample.X, member.view)), sample.judged
     unseen = judged if sample.groups is None else np.isin(sample.groups, sample.groups[judged])
     fitted = member.fit(seed, sample.take(~unseen))
-    return fitted, in_parts(fitted.evidence, sample.X[rows], 8 * sample.labels.shape[1])
+    width = 8 * sample.labels.shape[1]
+    return fitted, in_parts(lambda part: evidence_of(fitted, part), sample.X[rows], width)
 
 
 def _one_fold(sample: Sample, seed: int, count: int) -> np.ndarray:

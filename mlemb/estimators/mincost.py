@@ -31,7 +31,7 @@ from mlemb.functional import metrics
 from mlemb.functional.costs import Cost, CostLike, pooled_name
 from mlemb.functional.decoding import prices_for_f1
 from mlemb.functional.decoding.exact import size_limits
-from mlemb.members import Sample
+from mlemb.members import HostMember, Member, Sample
 from mlemb.members.choice import choose, take_sparse_labels
 from mlemb.methods import label_errors, mincost
 from mlemb.methods.mincost.combining import OutOfFold
@@ -275,7 +275,7 @@ class MinCostClassifier(CostSensitive):
         """
         if (decoder := self._stacked) is None:
             return self.fit_.members["candidates"]
-        in_jax = [member for member in self.fit_.members.values() if not member.on_host]
+        in_jax = [member for member in self.fit_.members.values() if isinstance(member, Member)]
         dropped = [i for i, name in enumerate(decoder.columns) if name not in self.fit_.members]
         return mincost.with_members(
             decoder.model.replace(dropped=tuple(dropped), rules=self._graph), in_jax
@@ -284,7 +284,8 @@ class MinCostClassifier(CostSensitive):
     @property
     def member_(self) -> Any:
         """The forest or the user's model, or None."""
-        return next((each for each in self._fitted.members.values() if each.on_host), None)
+        members = self._fitted.members.values()
+        return next((each for each in members if isinstance(each, HostMember)), None)
 
     def jobs(self, sample: Sample) -> dict[str, Job]:
         """One for each JAX member."""

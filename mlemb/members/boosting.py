@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 from scipy.special import logit
 
 from mlemb.members.host import HostMember
-from mlemb.members.rows import Sample, in_parts
+from mlemb.members.rows import Sample, apply, in_parts, on_device
 from mlemb.members.trees import Trees
 
 _FOLDS, _ROUNDS, _PATIENCE = 4, 200, 8
@@ -94,7 +94,8 @@ class Boosting(HostMember):
         return in_parts(self._sums, _with_total(X), 4 * len(self.trees.roots))
 
     def _sums(self, X: Any) -> np.ndarray:
-        leaves, (n, n_labels) = self.trees.leaves(X), (X.shape[0], len(self.base))
+        leaves = apply(Trees.leaves, on_device(self.trees), X)
+        n, n_labels = X.shape[0], len(self.base)
         cells = np.arange(n)[:, None] * n_labels + self.labels[leaves]
         sums = np.bincount(cells.ravel(), self.values[leaves].ravel(), n * n_labels)
         return self.base + sums.reshape(n, n_labels)

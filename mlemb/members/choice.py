@@ -41,7 +41,7 @@ def choose(given: Any, at_hand: Mapping[str, Any] | None = None) -> dict[str, An
         raise ValueError("Two members have one name. Pass members as a dict, with a name for each.")
     if "copies" in chosen:
         raise ValueError("The name 'copies' is taken. Give that one of the members another.")
-    return dict(sorted(chosen.items(), key=lambda pair: pair[1].on_host))
+    return dict(sorted(chosen.items(), key=lambda pair: isinstance(pair[1], HostMember)))
 
 
 def take_sparse_labels(given: Any) -> bool:

@@ -2,15 +2,20 @@
 
 from typing import Any, ClassVar, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from jax import Array
 from joblib import Parallel, delayed
 from sklearn.tree import ExtraTreeRegressor
 
+from mlemb.functional._arrays import varying_like
+from mlemb.functional.sparse import Features
 from mlemb.members import rows
 from mlemb.members.host import HostMember
 from mlemb.members.rows import Sample
-from mlemb.members.trees import Trees
+from mlemb.members.trees import Trees, padded
 from mlemb.methods.mincost.members import as_evidence, floor_of
 from mlemb.training.data import as_labels
 
@@ -21,6 +26,8 @@ _MAX_TREE_ROWS = 20_000
 class Forest(HostMember):
     """Extremely randomised trees, with the labels of each leaf's rows.
 
+    scikit-learn grows them on the host, and JAX evaluates them.
+
     Attributes:
         trees: The trees.
         prior: Each label's frequency.
@@ -30,6 +37,7 @@ class Forest(HostMember):
         smoothing: The weight of the prior beside that of the leaves.
     """
 
+    on_host: ClassVar[bool] = False
     takes_sparse_labels: ClassVar[bool] = True
     trees: Any = None
     prior: Any = None
@@ -43,11 +51,16 @@ class Forest(HostMember):
 
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
         """Grow the trees, and judge each row by those that never saw it."""
-        member, out_of_bag = self._grown(seed, sample)
-        return member, rows.in_parts(member._evidence, out_of_bag, 4 * len(member.prior))
+        member, shares, out_of_bag = self._grown(seed, sample)
 
-    def _grown(self, seed: int, sample: Sample) -> tuple[Self, sp.csr_array]:
-        """Trees on bootstrap samples, and each row's leaves in those whose sample lacks it.
+        def evidence(links: sp.csr_array) -> np.ndarray:
+            found = member._log_odds((links @ shares).toarray(), links.sum(1)[:, None], np)
+            return found.astype(np.float32)
+
+        return member, rows.in_parts(evidence, out_of_bag, 4 * len(member.prior))
+
+    def _grown(self, seed: int, sample: Sample) -> tuple[Self, sp.csr_array, sp.csr_array]:
+        """Trees on bootstrap samples, their shares, and each row's leaves where it was not drawn.
 
         Weights count in the leaves alone: a heavy row would otherwise be in every sample.
         A group is drawn as a whole.
@@ -82,36 +95,37 @@ class Forest(HostMember):
         trees = Trees.from_sklearn([tree for tree, _, _ in grown])
         nodes, drawn = (np.column_stack([each[i] for each in grown]) for i in (1, 2))
         leaves = trees.leaf[nodes + trees.roots]
-        shape = (n, int(trees.leaf[-1]) + 1)
+        shape = (n, int(trees.leaf.max()) + 1)
         in_bag = _links(leaves, drawn * sample.weights[:, None], shape)
         unknown = sample.labels != sample.labels
         flags = sp.hstack([sp.csr_array(a) for a in (sample.labels == 1, unknown)])
         shares = sp.csr_array(_normalised(in_bag.T) @ flags.astype(np.float32), dtype=np.float32)
         parts = shares.data, shares.indices.astype(np.int32), shares.indptr.astype(np.int32)
-        member = self.replace(trees=trees, prior=prior, shares=parts, floor=floor_of(prior))
-        return member, _normalised(_links(leaves, ~drawn, shape))
+        member = self.replace(
+            trees=trees, prior=prior, shares=tuple(map(padded, parts)), floor=floor_of(prior)
+        )
+        return member, shares, _normalised(_links(leaves, ~drawn, shape))
 
-    def evidence(self, X: Any) -> np.ndarray:
-        """Log odds for new rows, shape ``(n, L)``."""
-        if X.shape[0] > 1:
-            return self._evidence(self.trees.membership(X))
-        # For one row, building sparse matrices would take most of the time.
-        leaves, (values, columns, starts) = self.trees.leaves(X)[0], self.shares
-        counts = starts[leaves + 1] - starts[leaves]
-        at = np.repeat(starts[leaves + 1] - counts.cumsum(), counts) + np.arange(counts.sum())
-        sums = np.bincount(columns[at], values[at], 2 * len(self.prior)) / leaves.size
-        return self._from_shares(sums[None], 1)
+    def evidence(self, x: Features) -> Array:  # type: ignore[override]
+        """Log odds for dense or sparse rows ``[n, p]``, shape ``[n, L]``."""
+        leaves, (values, columns, starts) = self.trees.leaves(x), map(jnp.asarray, self.shares)
+        first, ends, row = starts[leaves], starts[leaves + 1], jnp.arange(len(leaves))[:, None]
 
-    def _evidence(self, membership: sp.csr_array) -> np.ndarray:
-        shares = sp.csr_array(self.shares, shape=(membership.shape[1], 2 * len(self.prior)))
-        found = (membership.astype(np.float32) @ shares).toarray()
-        return self._from_shares(found, membership.sum(1)[:, None])
+        def add_next_entries(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            at, sums = state
+            return at + 1, sums.at[row, columns[at]].add(jnp.where(at < ends, values[at], 0))
 
-    def _from_shares(self, shares: np.ndarray, totals: Any) -> np.ndarray:
-        present, unknown = shares[:, : len(self.prior)], shares[:, len(self.prior) :]
-        known = np.maximum(totals - unknown, 0).astype(np.float32)
-        estimates = (present + self.smoothing * self.prior) / (known + self.smoothing)
-        return as_evidence(self.floor, estimates, np).astype(np.float32)
+        sums = varying_like(jnp.zeros((len(leaves), 2 * len(self.prior)), values.dtype), x)
+        if len(values):
+            state = first, sums
+            sums = jax.lax.while_loop(lambda s: jnp.any(s[0] < ends), add_next_entries, state)[1]
+        return self._log_odds(sums / leaves.shape[1], 1.0, jnp)
+
+    def _log_odds(self, shares: Any, totals: Any, xp: Any) -> Any:
+        present, unknown = xp.split(shares, 2, 1)
+        known = xp.maximum(totals - unknown, 0)
+        estimates = (present + self.smoothing * self.prior[None]) / (known + self.smoothing)
+        return as_evidence(self.floor, estimates, xp)
 
 
 def _links(leaves: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:

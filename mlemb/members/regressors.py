@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from sklearn import config_context
@@ -17,7 +18,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from mlemb.members import copies, rows
 from mlemb.members.rows import Sample
-from mlemb.members.trees import Trees
+from mlemb.members.trees import Trees, padded
 from mlemb.methods import kernel_ridge
 from mlemb.methods.groups import Groups
 from mlemb.training.compiling import quick_jit
@@ -40,26 +41,27 @@ class PureModel(struct.PyTreeNode):
         return rows.evidence(self, X)
 
 
-@dataclass(frozen=True)
-class ForestRegressor:
+class ForestRegressor(struct.PyTreeNode):
     """A fitted forest: its trees, and each leaf's prediction."""
 
     trees: Trees
-    values: np.ndarray
-    on_host = True
+    values: Any
+    on_host = False
 
     @classmethod
     def from_sklearn(cls, forest: Any) -> Self:
         """Copy a fitted scikit-learn forest."""
         trees = [tree.tree_ for tree in forest.estimators_]
         values = [tree.value[tree.children_left < 0, :, 0].astype(np.float32) for tree in trees]
-        return cls(Trees.from_sklearn(forest.estimators_), np.concatenate(values))
+        return cls(Trees.from_sklearn(forest.estimators_), padded(np.concatenate(values)))
+
+    def evidence(self, x: Any) -> Any:
+        """The trees' mean point for rows in JAX, shape ``[n, m]``."""
+        return jnp.asarray(self.values)[self.trees.leaves(x)].mean(1)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict points, shape ``(n, m)``."""
-        return self.trees.membership(X).astype(np.float32) @ self.values
-
-    evidence = predict
+        """The same for rows on the host."""
+        return rows.evidence(self, X)
 
 
 @dataclass(frozen=True)

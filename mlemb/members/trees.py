@@ -1,18 +1,20 @@
-"""Fitted trees as plain arrays, which outlive any version of scikit-learn."""
+"""Fitted trees as plain arrays, which JAX evaluates and which outlive any scikit-learn."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import scipy.sparse as sp
+from flax import struct
+from jax import Array
 
-_CHUNK_ELEMENTS = 2**22
-_LEVELS = 3
+from mlemb.functional._arrays import map_blocks, rows_per_block, varying_like
+from mlemb.functional.sparse import Features, dense_floats
+from mlemb.training.data import pad_rows
 
 
-@dataclass(frozen=True)
-class Trees:
-    """The nodes of all trees of a forest, numbered through.
+class Trees(struct.PyTreeNode):
+    """The nodes of all trees of a forest, numbered through, and then padding that no row reaches.
 
     Attributes:
         roots: Each tree's first node.
@@ -23,11 +25,11 @@ class Trees:
         leaf: Each leaf's number among the leaves.
     """
 
-    roots: np.ndarray
-    feature: np.ndarray
-    threshold: np.ndarray
-    children: np.ndarray
-    leaf: np.ndarray
+    roots: Any
+    feature: Any
+    threshold: Any
+    children: Any
+    leaf: Any
 
     @classmethod
     def from_sklearn(cls, fitted: list[Any]) -> Self:
@@ -44,42 +46,38 @@ class Trees:
         sizes = [len(tree[0]) for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
         children = np.where(np.less(local, 0), -1, local + np.repeat(roots, sizes)).T
-        return cls(
-            roots=roots.astype(np.int32),
-            feature=feature.astype(np.int32),
-            threshold=_rounded_down(threshold),
-            children=np.ascontiguousarray(children, np.int32),
-            leaf=(np.cumsum(children[:, 0] < 0) - 1).astype(np.int32),
-        )
+        leaf = np.cumsum(children[:, 0] < 0) - 1
+        nodes = feature.astype("i4"), _rounded_down(threshold), children.astype("i4")
+        return cls(roots.astype("i4"), *map(padded, (*nodes, leaf.astype("i4"))))
 
-    def leaves(self, X: Any) -> np.ndarray:
-        """The leaf that each row reaches in each tree, shape ``(n, trees)``."""
-        size = max(1, _CHUNK_ELEMENTS // max(X.shape[1], len(self.roots)))
-        if X.shape[0] <= size:
-            return self._descend(X)
-        return np.vstack([self._descend(X[i : i + size]) for i in range(0, X.shape[0], size)])
+    def leaves(self, x: Features) -> Array:
+        """The leaf that each of the rows ``[n, p]`` reaches in each tree, shape ``[n, trees]``."""
+        return map_blocks(self._descend, x, rows_per_block(max(x.shape[1], len(self.roots))))
 
-    def membership(self, X: Any) -> sp.csr_array:
-        """Which leaves each row reaches, shape ``(n, leaves)``. Every row sums to 1."""
-        n, n_trees, leaves = X.shape[0], len(self.roots), self.leaves(X).ravel()
-        shares, starts = np.full(leaves.size, 1 / n_trees), np.arange(n + 1) * n_trees
-        return sp.csr_array((shares, leaves, starts), shape=(n, int(self.leaf[-1]) + 1))
+    def _descend(self, x: Features) -> Array:
+        x = dense_floats(x).astype(jnp.float32)
+        starts = x.shape[1] * jnp.arange(len(x))[:, None]
 
-    def _descend(self, X: Any) -> np.ndarray:
-        X = np.asarray(X.toarray() if sp.issparse(X) else X, np.float32)
-        cells, children = X.ravel(), self.children.ravel()
-        nodes = np.tile(self.roots.astype(np.intp), len(X))
-        starts = np.repeat(np.arange(len(X)) * X.shape[1], len(self.roots))
-        moving, at = np.arange(len(nodes)), nodes
-        while len(moving):
-            # A leaf tests any column, and stays. Sorting leaves out costs more than a few levels.
-            for _ in range(_LEVELS):
-                value = cells.take(starts + self.feature.take(at), mode="clip")
-                child = children.take(2 * at + (value > self.threshold.take(at)))
-                at = np.maximum(child, at)
-            nodes[moving], inner = at, child >= 0
-            moving, at, starts = moving[inner], at[inner], starts[inner]
-        return self.leaf[nodes].reshape(len(X), -1)
+        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            at = state[0]
+            value = _at(x, starts + _at(self.feature, at))
+            child = _at(self.children, 2 * at + (value > _at(self.threshold, at)))
+            # A leaf tests any column, and stays.
+            return jnp.maximum(child, at), child.max() >= 0
+
+        roots = jnp.broadcast_to(self.roots, (len(x), len(self.roots)))
+        start = varying_like((roots, jnp.array(True)), x)
+        return _at(self.leaf, jax.lax.while_loop(lambda state: state[1], step, start)[0])
+
+
+def padded(table: np.ndarray) -> np.ndarray:
+    """A table of nodes or leaves with up to half as many zeros, so that forests share a program."""
+    step = max(2 ** (len(table).bit_length() - 2), 4096)
+    return pad_rows(table, (len(table) // step + 1) * step)
+
+
+def _at(table: Any, places: Array) -> Array:
+    return jnp.take(table, places, mode="clip")
 
 
 def _rounded_down(thresholds: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
+import jax
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-from mlemb.members import trees
+from mlemb.functional.sparse import SparseRows
+from mlemb.members import Forest, Sample, trees
 from mlemb.members.regressors import ForestRegressor
 
 rng = np.random.default_rng(0)
@@ -17,16 +19,40 @@ QUERIES = rng.integers(-5, 6, (45, 4)) / 20
 @pytest.mark.parametrize(
     "targets", [X[:, :2] ** 2, X[:, 0], np.ones(60)], ids=["two", "one", "constant"]
 )
-def test_copied_trees_predict_as_the_forest_does(kind, container, targets, monkeypatch):
-    monkeypatch.setattr(trees, "_CHUNK_ELEMENTS", 100)
+def test_copied_trees_predict_as_the_forest_does(kind, container, targets):
     original = kind(5, random_state=0).fit(X, targets)
     found = ForestRegressor.from_sklearn(original).predict(container(QUERIES))
     np.testing.assert_allclose(found, original.predict(QUERIES).reshape(45, -1), atol=1e-6)
 
 
-def test_rows_share_a_leaf_where_they_do_in_the_forest():
+@pytest.mark.parametrize("width", [4, 200_000], ids=["dense", "sparse"])
+def test_rows_reach_the_leaves_that_they_do_in_the_forest(width):
     original = RandomForestRegressor(5, min_samples_leaf=3, random_state=0).fit(X, X.sum(1))
-    membership, leaves = trees.Trees.from_sklearn(original).membership(X), original.apply(X)
-    np.testing.assert_allclose(membership.sum(1), 1)
-    shared = (leaves[:, None] == leaves).sum(-1)
-    np.testing.assert_allclose(25 * (membership @ membership.T).toarray(), shared)
+    wide = sp.hstack([sp.csr_array(QUERIES), sp.csr_array((45, width - 4))])
+    x = QUERIES if width == 4 else SparseRows.from_scipy(wide)
+    found = jax.jit(trees.Trees.leaves)(trees.Trees.from_sklearn(original), x)
+    is_leaf = [tree.tree_.children_left < 0 for tree in original]
+    nodes = original.apply(QUERIES) + np.cumsum([0, *map(len, is_leaf)])[:-1]
+    np.testing.assert_array_equal(np.flatnonzero(np.concatenate(is_leaf))[found], nodes)
+
+
+def test_a_forests_evidence_is_that_of_the_labels_in_its_leaves():
+    # Rows come in three kinds that every tree tells apart, so each leaf holds one kind.
+    kinds = np.array([[1, 0, np.nan], [1, 1, 0], [0, 0, 0]])
+    x, labels = np.repeat(np.eye(3), 40, 0), np.repeat(kinds, 40, 0)
+    forest, out_of_bag = Forest().cross_fit(0, Sample(x, labels, np.ones(120), np.arange(120)))
+    p = (np.nan_to_num(kinds) + 1e-3 * forest.prior) / (~np.isnan(kinds) + 1e-3)
+    expected = np.arcsinh(p / forest.floor) - np.arcsinh((1 - p) / forest.floor)
+    one_by_one = jax.jit(jax.vmap(Forest.evidence, (None, 0)))(forest, np.eye(3)[:, None])
+    np.testing.assert_allclose(one_by_one[:, 0], expected, atol=0.01)
+    np.testing.assert_allclose(out_of_bag[::40], expected, atol=0.01)
+
+
+def test_similar_forests_share_a_program(compilations):
+    first, second = (
+        ForestRegressor.from_sklearn(RandomForestRegressor(5).fit(X[:n], X[:n])) for n in (50, 60)
+    )
+    first.predict(QUERIES)
+    with compilations() as compiled:
+        second.predict(QUERIES)
+    assert compiled == []
