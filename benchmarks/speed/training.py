@@ -129,5 +129,5 @@ def _check_same_training(
 
 
 def _columns(data: TrainingData) -> list[torch.Tensor]:
-    neighbors = [data.extras["labels"]] if isinstance(data.extras, dict) else []
+    neighbors = [data.neighbor_labels] if hasattr(data, "neighbor_labels") else []
     return tensors([to_dense(data.features), data.labels, *neighbors])

@@ -7,10 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from mlemb.blend.decision import Sets
+from mlemb.blend.decision import Sets, WithOthers
 from mlemb.blend.model import Candidates
 from mlemb.functional import costs
-from mlemb.training import TrainingData
 from mlemb.training.data import bucket
 
 _SHRINKAGE = 30.0
@@ -45,7 +44,7 @@ class Calibration(NamedTuple):
         # A decision's work grows with the cube of the largest size, so one odd row must not set it.
         largest = int(np.quantile(sizes, 0.998)) // 8 * 8 + 15
         weights = np.float32(self.weights * (sizes <= largest))
-        data = TrainingData(self.found.logits, truth, None, weights, others)
+        data = WithOthers(self.found.logits, truth, None, weights, n_others=others)
         data = data.padded(bucket(max(len(truth), 256)))
         return jax.device_get(Sets.fit(jax.random.key(seed), data, n_labels, largest))
 

@@ -35,6 +35,12 @@ _SETTINGS = Settings(learning_rate=0.05, n_steps=200, batch_size=64)
 _SIZE_SCALE, _SHORTLIST = 3.0, 256
 
 
+class WithOthers(TrainingData):
+    """Candidates' log odds and truth, with the number of each row's other labels."""
+
+    n_others: Any = None
+
+
 class Sets(struct.PyTreeNode):
     """The terms of the formula above, and what a decision must keep to.
 
@@ -56,9 +62,9 @@ class Sets(struct.PyTreeNode):
 
     @classmethod
     @partial(quick_jit, static_argnames=("cls", "n_labels", "largest"))
-    def fit(cls, key: Array, data: TrainingData, n_labels: int, largest: int) -> "Sets":
-        """Fit to candidates' log odds and truth. ``data.extras`` counts each row's other labels."""
-        rest = ratio(data.weights @ data.extras, data.weights.sum())
+    def fit(cls, key: Array, data: WithOthers, n_labels: int, largest: int) -> "Sets":
+        """Fit to candidates' log odds and truth."""
+        rest = ratio(data.weights @ data.n_others, data.weights.sum())
         start = cls(1.0, 0.0, jnp.zeros(largest + 1), rest, n_labels)
         context = start, 0.5 * ratio(data.weights @ data.weights, data.weights.sum() ** 2, 1.0)
         moves, _ = train(key, jnp.zeros(largest + 3), Objective(_loss), _SETTINGS, data, context)
@@ -183,6 +189,6 @@ def _loss(moves: Array, context: Any, batch: TrainingData, key: Array) -> tuple[
         sizes = counts_before(jnp.append(likeliest, 0), poisson(rest, len(sets.log_weights)))[-1]
         independent = jax.nn.log_sigmoid(jnp.where(row.labels, logits, -logits)).sum()
         total = jnp.log(sizes @ jnp.exp(sets.log_weights) + 1e-30)
-        return independent + sets.log_weights[row.labels.sum() + row.extras] - total
+        return independent + sets.log_weights[row.labels.sum() + row.n_others] - total
 
     return context[1] * squared_norm(moves) - jax.vmap(log_likelihood)(batch).mean(), {}

@@ -168,7 +168,7 @@ def _labels_of(sample: Sample) -> TrainingData:
 def _to_data(sample: Sample) -> TrainingData:
     data = combining.with_mean_weight_one(sample.to_data())
     groups = None if sample.groups is None else sample.groups.astype(np.int32)
-    return data.replace(extras=pad_rows(groups, data.n_rows))
+    return data.replace(groups=pad_rows(groups, data.n_rows))
 
 
 def _recall(

@@ -19,6 +19,20 @@ from mlemb.training import TrainingData
 _MAX_EXACT_ROWS, _MAX_EXACT_ON_ACCELERATORS = 2**15, 2**19
 
 
+class WithNeighbors(TrainingData):
+    """Rows with their neighbours' labels ``[n, k, L]``, and which of those are known, or None."""
+
+    neighbor_labels: Any = None
+    neighbor_known: Any = None
+
+    def margins(self) -> Array:
+        """How many labels, known in both, set each row apart from each neighbour: ``[n, k]``."""
+        differ = self.labels[:, None] != self.neighbor_labels
+        if self.known is not None:
+            differ &= self.known[:, None] & self.neighbor_known
+        return differ.sum(-1, dtype=float)
+
+
 def other_rows(features: Features, k: int, usable: Array, exact: bool = False) -> Neighbors:
     """Each row's ``k`` nearest other rows among the usable ones; of very many, approximately."""
     options: dict[str, Any] = {"k": k, "where": usable, "exclude_self": True}
@@ -41,7 +55,7 @@ def _among_sparse(k: int, x: SparseRows, usable: Any) -> Neighbors:
     return _inverted_index.search(X, k, np.asarray(usable))
 
 
-def with_neighbor_labels(data: TrainingData, k: int, exact: bool = False) -> TrainingData:
+def with_neighbor_labels(data: TrainingData, k: int, exact: bool = False) -> WithNeighbors:
     """Add the labels of each row's ``k`` nearest other rows in feature space, on the host."""
     x, usable = data.features, data.weights > 0
     if isinstance(x, SparseRows) and data.n_rows > _MAX_EXACT_ROWS:
@@ -51,23 +65,19 @@ def with_neighbor_labels(data: TrainingData, k: int, exact: bool = False) -> Tra
     distances, rows = jax.device_get(found)
     # A row stands in for a neighbour that it lacks: the margin to itself is 0, and so is the loss.
     rows = np.where(np.isfinite(distances), rows, np.arange(data.n_rows)[:, None])
-    known = None if data.known is None else np.asarray(data.known)[rows]
-    return data.replace(extras={"labels": np.asarray(data.labels)[rows], "known": known})
+    labels, known = jax.tree.map(lambda a: np.asarray(a)[rows], (data.labels, data.known))
+    return WithNeighbors.extend(data, neighbor_labels=labels, neighbor_known=known)
 
 
-def with_batch_neighbors(batch: TrainingData, k: int) -> TrainingData:
+def with_batch_neighbors(batch: TrainingData, k: int) -> WithNeighbors:
     """Add the labels of each row's ``k`` nearest other rows of a batch, inside a training step."""
     x, own = jax.lax.stop_gradient(batch.features), jnp.arange(batch.n_rows)[:, None]
     distances, rows = nearest_neighbors(x, x, k=min(k, batch.n_rows), exclude_self=True)
     found = batch.replace(features=None).take(jnp.where(jnp.isfinite(distances), rows, own))
-    return batch.replace(extras={"labels": found.labels, "known": found.known})
+    return WithNeighbors.extend(batch, neighbor_labels=found.labels, neighbor_known=found.known)
 
 
-def neighbor_margins(batch: TrainingData) -> Array:
-    """How many labels, known in both, set each row apart from each neighbour: ``[n, k]``."""
-    if batch.extras is None:
+def require_neighbors(data: TrainingData) -> None:
+    """Refuse rows that did not go through ``prepare``."""
+    if not isinstance(data, WithNeighbors):
         raise ValueError("The data have no neighbours yet: call prepare(config, data) first.")
-    differ = batch.labels[:, None] != batch.extras["labels"]
-    if batch.known is not None:
-        differ &= batch.known[:, None] & batch.extras["known"]
-    return differ.sum(-1, dtype=float)

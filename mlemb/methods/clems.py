@@ -76,7 +76,13 @@ class Model(struct.PyTreeNode):
     report: Report
 
 
-def prepare(config: Config, data: TrainingData, candidates: Any = None) -> TrainingData:
+class LabelSets(TrainingData):
+    """Distinct label sets as rows, weighted by frequency, and which of them may be predicted."""
+
+    is_candidate: Any = None
+
+
+def prepare(config: Config, data: TrainingData, candidates: Any = None) -> LabelSets:
     """Reduce the rows to their distinct label sets, weighted by frequency, on the host.
 
     Args:
@@ -95,7 +101,8 @@ def prepare(config: Config, data: TrainingData, candidates: Any = None) -> Train
         )
     counts = np.bincount(which[: data.n_rows], data.weights, len(sets)).astype(np.float32)
     is_candidate = np.bincount(which[data.n_rows :], minlength=len(sets)) > 0
-    return TrainingData(np.zeros((len(sets), 0), np.float32), sets, None, counts, is_candidate)
+    no_features = np.zeros((len(sets), 0), np.float32)
+    return LabelSets(no_features, sets, None, counts, is_candidate=is_candidate)
 
 
 def guttman_step(
@@ -137,14 +144,14 @@ def fit(
     progress: Progress | None = None,
 ) -> Model:
     """Embed the sets from ``prepare``. Held-out rows and progress are not needed."""
-    if data.extras is None:
+    if not isinstance(data, LabelSets):
         raise ValueError("CLEMS embeds distinct label sets: call prepare(config, data) first.")
     return _fit(key, config, data, blank())
 
 
 @jax.jit
-def _fit(key: Array, config: Config, data: TrainingData, unused: float) -> Model:
-    counts, is_candidate = data.weights, data.extras
+def _fit(key: Array, config: Config, data: LabelSets, unused: float) -> Model:
+    counts, is_candidate = data.weights, data.is_candidate
     weighed = ((counts > 0) | is_candidate)[:, None] & is_candidate[None]
     targets = config.delta(costs.cost_matrix(config.cost, data.labels, data.labels))
     targets = jnp.where(weighed, targets, 0)

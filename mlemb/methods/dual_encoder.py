@@ -158,6 +158,32 @@ class Model(struct.PyTreeNode):
     report: Report
 
 
+class WithNegatives(TrainingData):
+    """Rows with labels ``[n, k]`` that their pool must have, such as hard negatives."""
+
+    negatives: Any = None
+
+
+class Pooled(struct.PyTreeNode):
+    """A batch against a pool of ``m`` labels.
+
+    Attributes:
+        features: The rows.
+        tokens: The sum of each row's tokens' vectors, or None.
+        pool: What the vectors of the cut and of the pool's labels are made of.
+        labels: Which of the pool's labels each row has, shape ``[n, m]``.
+        known: Which of them are known, or None if all are.
+        chances: Each one's chance of being drawn, or None if the pool holds all labels.
+    """
+
+    features: Any
+    tokens: Any
+    pool: dict[str, Any]
+    labels: Any
+    known: Any
+    chances: Any
+
+
 def init(key: Array, config: Config, data: TrainingData) -> tuple[WithTables, Config]:
     """Draw the tokens' vectors and the networks. A label starts as its name."""
     (params, config), names = _init_networks(key, config, data), config.labels
@@ -166,31 +192,25 @@ def init(key: Array, config: Config, data: TrainingData) -> tuple[WithTables, Co
     return WithTables(params, _init_tables(key, config, n_tokens, data.n_labels)), config
 
 
-def look_up(config: Config, batch: TrainingData, key: Array) -> TrainingData:
-    """Draw a batch's pool of labels, and name the vectors that its rows and that pool need.
-
-    ``batch.extras`` may hold labels ``[n, k]`` that the pool must have, such as hard negatives.
-    """
+def look_up(config: Config, batch: TrainingData, key: Array) -> Pooled:
+    """Draw a batch's pool of labels, and name the vectors that its rows and that pool need."""
     pool, truth, chances = jnp.arange(batch.n_labels), batch.labels, None
     if isinstance(truth, SparseRows):
-        pool, truth, chances = _draw_pool(key, config, truth, batch.extras)
+        wanted = batch.negatives if isinstance(batch, WithNegatives) else None
+        pool, truth, chances = _draw_pool(key, config, truth, wanted)
     rows = None if config.encoder else _parts(batch.features).get("tokens")
-    extras = {
-        "rows": rows and _tokens(dropout(key, rows, config.dropout)),
-        "labels": _label_parts(config, pool),
-        "chances": chances,
-    }
-    return batch.replace(labels=truth, extras=extras)
+    tokens = rows and _tokens(dropout(key, rows, config.dropout))
+    return Pooled(batch.features, tokens, _label_parts(config, pool), truth, batch.known, chances)
 
 
-def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
+def loss(params: Any, config: Config, batch: Pooled, key: Array) -> tuple[Array, Terms]:
     """The sampled softmax of each true label, on a batch of ``look_up``."""
-    rows = _rows(params, config, _parts(batch.features), batch.extras["rows"], key)
-    vectors, biases = _labels(params, batch.extras["labels"])
+    rows = _rows(params, config, _parts(batch.features), batch.tokens, key)
+    vectors, biases = _labels(params, batch.pool)
     scores = config.sharpness * rows @ vectors[1:].T + biases[None, 1:]
     cut = config.sharpness * rows @ vectors[0] + biases[0]
     options = {
-        "chances": batch.extras["chances"],
+        "chances": batch.chances,
         "where": batch.known,
         "threshold_weight": np.clip(_FEW_LABELS / len(vectors), _LEAST_CUT_WEIGHT, 1),
     }
@@ -272,7 +292,7 @@ def correct(key: Array, model: Model, batch: TrainingData, optimizer_state: Any)
         own, rows = own_indices(batch.labels), embed_features(model, batch.features)
         k = int(np.clip(config.pool_size // batch.n_rows // 2, 1, _HARD_NEGATIVES))
         mined = retrieval.hard_negatives(own, rows, head.vectors, k=k, bias=head.biases)
-        batch = batch.replace(extras=mined.indices)
+        batch = WithNegatives.extend(batch, negatives=mined.indices)
     settings = config.training.replace(final_rate=1.0, data_parallel=False)
     tables = {
         name: each.replace(rate=_table_rates(config)[name]) for name, each in model.tables.items()

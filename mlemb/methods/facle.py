@@ -127,6 +127,12 @@ class Model(struct.PyTreeNode):
     gain: Any = None
 
 
+class WithCandidates(TrainingData):
+    """Rows that were each dealt one of the sets that may be predicted, shape ``[n, L]``."""
+
+    candidates: Any = None
+
+
 def prepare(config: Config, data: TrainingData, candidates: Any = None) -> TrainingData:
     """Deal the candidate sets out to the rows, on the host. By default they are the seen sets.
 
@@ -137,7 +143,7 @@ def prepare(config: Config, data: TrainingData, candidates: Any = None) -> Train
     if candidates is None:
         candidates = distinct_sets(np.asarray(data.labels)[real])[0]
     dealt = np.maximum(np.cumsum(real) - 1, 0) * len(candidates) // max(real.sum(), 1)
-    return data.replace(extras=np.asarray(candidates, bool)[dealt])
+    return WithCandidates.extend(data, candidates=np.asarray(candidates, bool)[dealt])
 
 
 @with_current_functions
@@ -170,9 +176,9 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     The first half of the batch plays the truths and the second half the predictions.
     """
     half, y = batch.n_rows // 2, batch.labels
-    if config.n_triples is None and batch.extras is not None:
+    if config.n_triples is None and isinstance(batch, WithCandidates):
         place = jnp.arange(batch.n_rows)[:, None]
-        y = jnp.where((place >= half) & (place % 2 == 0), batch.extras, y)
+        y = jnp.where((place >= half) & (place % 2 == 0), batch.candidates, y)
     z = _encode(params, config, y, jnp.repeat(config.bits, half)[:, None])
     (y_true, y_pred), (z_true, z_pred) = jnp.split(y, 2), jnp.split(z, 2)
 
@@ -287,7 +293,7 @@ def _stretch(params: Any, config: Config, data: TrainingData) -> tuple[Array, Ar
     an exact embedding, and more where too few dimensions push some predictions to the middle.
     """
     rows = data.take(sample_rows(jax.random.key(0), data.weights, size=512))
-    candidates = rows.labels if rows.extras is None else rows.extras
+    candidates = rows.candidates if isinstance(rows, WithCandidates) else rows.labels
     t = _encode(params, config, rows.labels, config.bits[0])
     q = _encode(params, config, candidates, config.bits[1])
     center = t.mean(0, keepdims=True)

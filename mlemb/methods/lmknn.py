@@ -18,7 +18,7 @@ from mlemb.functional._arrays import ratio
 from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.functional.sparse import Features
 from mlemb.methods import ridge
-from mlemb.methods._neighbors import neighbor_margins, with_neighbor_labels
+from mlemb.methods._neighbors import WithNeighbors, require_neighbors, with_neighbor_labels
 from mlemb.methods._shared import optimize, require_known
 from mlemb.training import Objective, Report, Settings, TrainingData
 from mlemb.training.loop import Progress, Terms, static
@@ -80,9 +80,10 @@ def fit(
     progress: Progress | None = None,
 ) -> Model:
     """Fit the ridge map, then the projection, on rows from ``prepare``. No row is held out."""
+    require_neighbors(data)
     regression, mapped = _map_to_labels(config, data)
     projection, _, report = optimize(key, _init, _OBJECTIVE, config, mapped, None, progress)
-    voters = mapped.replace(features=mapped.features @ projection, extras=None)
+    voters = TrainingData(mapped.features @ projection, mapped.labels, None, mapped.weights)
     return Model(config, regression, projection, voters, report)
 
 
@@ -125,14 +126,11 @@ def _init(key: Array, config: Config, data: TrainingData) -> tuple[Array, Config
     return jax.nn.initializers.orthogonal()(key, (data.n_labels, size)), config
 
 
-def _loss(v: Array, config: Config, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
+def _loss(v: Array, config: Config, batch: WithNeighbors, key: Array) -> tuple[Array, Terms]:
     """Equation 3, with each slack at its least."""
-    margins = neighbor_margins(batch)
-    codes = (
-        jnp.asarray(a, float) @ v for a in (batch.features, batch.labels, batch.extras["labels"])
-    )
-    code_x, code_y, code_neighbors = codes
-    slack = losses.max_margin(code_x, code_y, code_neighbors, margins).mean()
+    points = batch.features, batch.labels, batch.neighbor_labels
+    code_x, code_y, code_neighbors = (jnp.asarray(each, float) @ v for each in points)
+    slack = losses.max_margin(code_x, code_y, code_neighbors, batch.margins()).mean()
     penalty = config.l2 / 2 * jnp.sum(v**2)
     return slack + penalty, {"margin": slack, "penalty": penalty}
 

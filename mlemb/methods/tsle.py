@@ -18,7 +18,12 @@ from mlemb.functional import losses
 from mlemb.functional._arrays import known_labels, ratio
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.methods import _encoders
-from mlemb.methods._neighbors import neighbor_margins, with_batch_neighbors, with_neighbor_labels
+from mlemb.methods._neighbors import (
+    WithNeighbors,
+    require_neighbors,
+    with_batch_neighbors,
+    with_neighbor_labels,
+)
 from mlemb.methods._shared import (
     in_blocks,
     optimize,
@@ -188,19 +193,18 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
 
     Rows that ``prepare`` gave no neighbours find them within the batch.
     """
-    if batch.extras is None:
+    if not isinstance(batch, WithNeighbors):
         batch = with_batch_neighbors(batch, config.n_neighbors)
-    margins = neighbor_margins(batch)
     # Each row's own labels come first, then its neighbours', so that one pass encodes them all.
     # As one matrix they spare the gradient's matmuls a transposition, and a step a tenth.
     y, known = jax.tree.map(
         lambda own, others: jnp.concatenate([own[:, None], others], 1).reshape(-1, own.shape[1]),
         (batch.labels, batch.known),
-        (batch.extras["labels"], batch.extras["known"]),
+        (batch.neighbor_labels, batch.neighbor_known),
     )
     code_x, code_y, decoded = Network(config).bind(params)(batch.features, y, known, key)
     code_y = code_y.reshape(len(code_x), -1, code_y.shape[1])
-    encoding = losses.max_margin(code_x, code_y[:, 0], code_y[:, 1:], margins).mean()
+    encoding = losses.max_margin(code_x, code_y[:, 0], code_y[:, 1:], batch.margins()).mean()
     decoding = _decoding_loss(decoded, batch, anchored=config.anchored).mean()
     penalty = config.l2 * squared_norm(params)
     terms = {"encoding": encoding, "decoding": decoding, "penalty": penalty}
@@ -227,8 +231,8 @@ def fit(
         >>> predict(model, data.features).argmax(1).tolist()
         [0, 1, 2]
     """
-    if data.extras is None and config.encoder is None:
-        raise ValueError("The data have no neighbours yet: call prepare(config, data) first.")
+    if config.encoder is None:
+        require_neighbors(data)
     params, config, report = optimize(
         key, init, OBJECTIVE, config, data, validation, progress, start
     )

@@ -15,13 +15,16 @@ from mlemb.functional.sparse import Features, SparseRows
 class TrainingData(struct.PyTreeNode):
     """Everything that a method knows about its rows. Every leaf has one entry a row.
 
+    A method that needs more of each row, such as its neighbours' labels, declares that in a
+    subclass, which its ``prepare`` makes with ``extend``.
+
     Attributes:
         features: Dense or sparse rows, shape ``[n, p]``, or the inputs of an encoder.
         labels: Bool labels, false where unknown, shape ``[n, L]``. For the dual encoder they may be
             each row's indices, as ``SparseRows``.
         known: Which labels are known, shape ``[n, L]``, or None if all are.
         weights: Row weights, shape ``[n]``. Padding is a row of weight 0.
-        extras: What a method's ``prepare`` adds, such as the labels of each row's neighbours.
+        groups: A number that the rows of a group share, shape ``[n]``, or None.
 
     Example:
         >>> data = TrainingData.create(np.eye(2), [[1, 0], [np.nan, 1]])
@@ -33,7 +36,7 @@ class TrainingData(struct.PyTreeNode):
     labels: Any
     known: Any
     weights: Any
-    extras: Any = None
+    groups: Any = None
 
     @classmethod
     def create(cls, X: Any, Y: Any, sample_weight: Any = None, *, raw: bool = False) -> Self:
@@ -80,6 +83,19 @@ class TrainingData(struct.PyTreeNode):
         cells = rows[found >= 0], found[found >= 0].astype(int)
         Y = sp.csr_array((np.ones(len(cells[0]), bool), cells), (len(indices), n_labels))
         return cls.create(X, SparseRows.from_scipy(Y, multiple=4), sample_weight, raw=raw)
+
+    @classmethod
+    def extend(cls, data: "TrainingData", **fields: Any) -> Self:
+        """The same rows as this subclass, with its own fields.
+
+        Example:
+            >>> class Timed(TrainingData):
+            ...     times: Any = None
+            >>> data = Timed.extend(TrainingData.create(np.eye(2), np.eye(2)), times=np.arange(2))
+            >>> data.take([1]).times.tolist()
+            [1]
+        """
+        return cls(data.features, data.labels, data.known, data.weights, data.groups, **fields)
 
     @property
     def n_rows(self) -> int:

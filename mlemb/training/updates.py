@@ -56,10 +56,10 @@ class Objective:
         rates: ``config -> factors``, which multiply the learning rate of parts of the parameters:
             a pytree prefix of them, or None.
         look_up: ``(config, batch, key) -> batch``, for parameters ``WithTables``: it puts a
-            ``Lookup`` wherever in the ``TrainingData`` the loss needs sums of a table's rows.
+            ``Lookup`` wherever in the batch the loss needs sums of a table's rows.
     """
 
-    loss: Callable[[Any, Any, TrainingData, Array], tuple[Any, ...]]
+    loss: Callable[[Any, Any, Any, Array], tuple[Any, ...]]
     held_out: Callable[[Any, Any, TrainingData], Array] | None = None
     draw: Callable[[Array, Array, Settings, Any, Array], Array] = draw_rows
     arrange: Callable[[Array, Array], Array] | None = None

@@ -12,6 +12,7 @@ import pytest
 
 from mlemb.members import regressors, rows
 from mlemb.methods import mincost
+from mlemb.training import TrainingData
 
 
 @pytest.fixture
@@ -91,7 +92,7 @@ def lowered_for_accelerators(function, *arguments):
 
 def test_training_lowers_for_gpus_and_tpus_and_never_calls_the_host(job):
     key, config, data, _ = job.arguments
-    lowered_for_accelerators(job.fit, key, config, data, data.replace(extras=None))
+    lowered_for_accelerators(job.fit, key, config, data, TrainingData.extend(data))
 
 
 def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monkeypatch):

@@ -69,7 +69,7 @@ def test_sets_weigh_as_much_as_their_rows():
     data = TrainingData.create(np.zeros((4, 1)), [[0, 1], [1, 0], [0, 1], [0, 0]], [1, 2, 4, 0])
     sets = clems.prepare(CONFIG, data, [[1, 1], [1, 0]])
     assert sets.labels.tolist() == [[0, 1], [1, 0], [1, 1]]
-    assert (sets.weights.tolist(), sets.extras.tolist()) == ([5, 2, 0], [False, True, True])
+    assert (sets.weights.tolist(), sets.is_candidate.tolist()) == ([5, 2, 0], [False, True, True])
 
 
 def test_limits_are_named(key, model, data, monkeypatch):

@@ -57,11 +57,11 @@ def test_the_penalty_is_part_of_the_regression_term(key, data, drawn):
 def test_candidates_are_dealt_evenly_and_play_every_other_prediction(key, data, drawn):
     candidates = np.eye(4, dtype=bool)
     dealt = facle.prepare(CONFIG, data.padded(48), candidates).take(slice(40))
-    np.testing.assert_array_equal(dealt.extras, np.repeat(candidates, 10, 0))
-    seen = facle.prepare(CONFIG, data).extras
+    np.testing.assert_array_equal(dealt.candidates, np.repeat(candidates, 10, 0))
+    seen = facle.prepare(CONFIG, data).candidates
     np.testing.assert_array_equal(np.unique(seen, axis=0), np.unique(data.labels, axis=0))
     labels = data.labels.copy()
-    labels[20::2] = dealt.extras[20::2]
+    labels[20::2] = dealt.candidates[20::2]
     params, config = drawn(facle, CONFIG, data)
     found, expected = (
         jax.jit(facle.loss)(params, config, rows, key)[0]

@@ -71,7 +71,8 @@ def test_samples_follow_the_distribution(case):
 
 def test_the_joint_model_is_fitted_to_very_confident_labels_too():
     labels = np.eye(3, dtype=bool)[np.arange(30) % 3]
-    data = TrainingData.create(np.where(labels, 200.0, -200.0), labels).replace(extras=np.ones(30))
+    data = TrainingData.create(np.where(labels, 200.0, -200.0), labels)
+    data = joint.Counted.extend(data, own_counts=np.ones(30))
     seen = joint.SeenSets(np.eye(3, dtype=bool), np.full(3, 10.0, np.float32))
 
     @jax.jit
@@ -96,7 +97,7 @@ def test_a_joint_model_that_does_harm_gives_way_to_independent_labels():
         model, ratio = joint.harmless(harmful, data)
         return model(data.features[0]).probabilities(), ratio
 
-    found, ratio = probabilities(harmful, data.replace(extras=np.ones(200)))
+    found, ratio = probabilities(harmful, joint.Counted.extend(data, own_counts=np.ones(200)))
     np.testing.assert_allclose(found, expit(logits[0]), atol=1e-5)
     assert ratio == 1
 

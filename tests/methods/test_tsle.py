@@ -77,7 +77,7 @@ def test_the_anchored_loss_adds_a_label_of_score_zero_to_each_side(key, holed, d
 def test_neighbours_are_other_rows_and_never_padding():
     # Each row's label is its own number. Padding lies at 0, among the first rows.
     data = TrainingData.create([[0.1], [0.1], [0.1], [5], [7]], np.eye(5)).padded(8)
-    rows = tsle.prepare(CONFIG, data).extras["labels"][:5]
+    rows = tsle.prepare(CONFIG, data).neighbor_labels[:5]
     assert [set(row) for row in rows.argmax(-1)[:3].tolist()] == [{1, 2}, {0, 2}, {0, 1}]
     assert rows.argmax(-1)[3:, 0].tolist() == [4, 3]
     assert rows.any(-1).all()

@@ -85,11 +85,9 @@ def fit(
     """Fit the members, the stack and the joint model, each as a compiled program.
 
     This counts label sets on the host, so unlike other methods it does not run under ``jit``.
-    ``data.extras`` may hold the out-of-fold evidence ``[n, L, E]`` of further members, which
-    ``decide`` then needs after that of the JAX members. No rows are held out, so ``validation`` is
-    not needed.
+    No rows are held out, so ``validation`` is not needed.
     """
-    given, data = data.extras, combining.with_mean_weight_one(data.replace(extras=None))
+    data = combining.with_mean_weight_one(data)
     rows = combining.judged_rows(int(jax.random.bits(key)), data)
     chosen: dict[str, Any] = {
         "kernel": config.gammas and Kernel(config.gammas, config.kernel),
@@ -101,7 +99,6 @@ def fit(
         fitted.append(jax.block_until_ready(member))
         if progress is not None:
             progress(len(fitted), len(wanted))
-    found |= {} if given is None else {"given": given[rows]}
     return with_members(Model((), None, *combining.combine(key, found, data, rows)[:2]), fitted)
 
 

@@ -81,13 +81,12 @@ def combine(
     Args:
         key: A random key.
         evidence: By member, its out-of-fold evidence for ``rows``.
-        data: All training rows, whose labels may be a CSR matrix. ``extras`` is each one's group,
-            if there are groups.
+        data: All training rows, whose labels may be a CSR matrix.
         rows: The rows that are judged.
         are_copies: Whether the rows of a group are copies, and so count as one observation.
         may_drop: Whether to leave out members that add nothing.
     """
-    groups = np.arange(data.n_rows) if data.extras is None else data.extras
+    groups = np.arange(data.n_rows) if data.groups is None else data.groups
     labels, known = jax.device_get((data.labels, data.known))
     labels = sp.csr_array(labels)
     weights = _evened(np.asarray(data.weights, float), labels)
@@ -96,7 +95,7 @@ def combine(
     weights = (weights * (units.sum() / (units @ units))).astype(np.float32)
     data = TrainingData(None, labels, known, weights)  # type: ignore[arg-type, call-arg]
     seen, own_counts, largest = _count_sets(data, groups)
-    judged, prior = data.replace(extras=own_counts).take(rows), _prior(data)
+    judged, prior = joint.Counted.extend(data, own_counts=own_counts).take(rows), _prior(data)
     judged = judged.replace(labels=as_labels(judged.labels))
     columns = [
         np.where(judged.weights[:, None, None] > 0, np.atleast_3d(e), 0) for e in evidence.values()

@@ -95,11 +95,14 @@ class Joint(struct.PyTreeNode):
         return jnp.clip(jnp.where(excess > 1, shrunk, logits), -self.logit_limit, self.logit_limit)
 
 
-def fit(key: Array, data: TrainingData, seen: SeenSets, prior: Array, largest: int) -> Joint:
-    """Fit to rows whose features are out-of-fold log odds. No set is larger than ``largest``.
+class Counted(TrainingData):
+    """Rows with what each, with its group, added to the count of its set."""
 
-    ``data.extras`` is what each row, with its group, added to the count of its set.
-    """
+    own_counts: Any = None
+
+
+def fit(key: Array, data: Counted, seen: SeenSets, prior: Array, largest: int) -> Joint:
+    """Fit to rows whose features are out-of-fold log odds. No set is larger than ``largest``."""
     logits = jnp.asarray(data.features)
     log_p = exact_matmul(logits, seen.sets.T.astype(float))
     log_p -= jax.nn.softplus(logits).sum(1, keepdims=True)
@@ -150,7 +153,7 @@ def harmless(fitted: Joint, data: TrainingData) -> tuple[Joint, Array]:
 def _without_itself(joint: Joint, row: Any) -> Distribution:
     """A training row's distribution. A set must not be boosted by the row that it is scored on."""
     is_own = joint.seen.sets.astype(float) @ (1.0 - 2 * row.labels) + row.labels.sum() == 0
-    return joint(row.features, is_own * row.extras)
+    return joint(row.features, is_own * row.own_counts)
 
 
 def _named(moves: Array, n_labels: int) -> dict[str, Array]:

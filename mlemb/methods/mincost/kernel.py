@@ -46,9 +46,9 @@ class Kernel(Member):
     def prepare(self, data: TrainingData) -> Self:
         """An approximate kernel costs much more and adds less, so one will do."""
         is_exact, member = data.n_rows <= self.config.max_exact, self
-        if data.extras is not None:
+        if data.groups is not None:
             limit = data.n_rows if is_exact else MAX_GROUP
-            member = self.replace(groups=Groups.pack(data.extras, data.weights, limit))
+            member = self.replace(groups=Groups.pack(data.groups, data.weights, limit))
         if self.gammas is not None:
             return member
         if not is_exact:
@@ -126,8 +126,8 @@ def _shift_of_mean(targets: Array, data: TrainingData) -> Array:
     """Leaving rows out moves the mean away from their labels. The stack must not learn that."""
     w, total = data.weights, data.weights.sum()
     pull = w[:, None] * (targets - (w @ targets / total)[None])
-    if data.extras is not None:
-        w, pull = (jnp.zeros_like(a).at[data.extras].add(a)[data.extras] for a in (w, pull))
+    if data.groups is not None:
+        w, pull = (jnp.zeros_like(a).at[data.groups].add(a)[data.groups] for a in (w, pull))
     return -ratio(pull, (total - w)[:, None])
 
 

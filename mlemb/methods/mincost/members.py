@@ -33,7 +33,7 @@ class Member(struct.PyTreeNode):
 
     A subclass writes ``fit`` and ``evidence``, which run under ``jit`` and ``vmap``. Row weights
     have mean 1, and a row of weight 0 must change nothing: it is padding, or left out.
-    ``data.extras`` is None, or a number that the rows of a group share.
+    ``data.groups`` is None, or a number that the rows of a group share.
 
     Attributes:
         data_parallel: Whether to spread the fit over all devices. The estimator sets it.
@@ -149,9 +149,9 @@ def _cross_fit(cls: Any, key: Array, member: Member, rows: Array, data: Training
 
 
 def draw_folds(key: Array, data: TrainingData, count: int) -> Array:
-    """A fold for each row. ``data.extras`` may number the rows' groups, in a random order."""
-    if data.extras is not None:
-        return jnp.asarray(data.extras) % count
+    """A fold for each row. ``data.groups`` may number the rows' groups, in a random order."""
+    if data.groups is not None:
+        return jnp.asarray(data.groups) % count
     # Rows may come in a repeating order, which would hide a whole class from each fit.
     return jax.random.randint(jax.random.fold_in(key, count), (data.n_rows,), 0, count)
 
