@@ -1,14 +1,14 @@
-"""A user's function as it is now: its operations as a static program, and its numbers as leaves.
+"""A user's function as it is now, known by a checksum of its operations.
 
 ``jit`` knows a function by its identity. It would reuse an old program after the function's closure
 or a global has changed, and compile and keep a new program for every new lambda. Tracing the
-function at each call avoids both.
+function at each call avoids both. The arrays that it reads become leaves; a plain number is part of
+the operations.
 """
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import jax
@@ -23,6 +23,10 @@ from mlemb.functional._arrays import is_traced, without_overflow
 
 Shapes = tuple[tuple[int, ...], ...]
 
+MAX_PROGRAMS = 16
+"""JAX keeps all that it has compiled. After this many different functions, it is told to let go."""
+_checksums: set[str] = set()
+
 
 @dataclasses.dataclass(frozen=True)
 class Program:
@@ -31,7 +35,7 @@ class Program:
     Attributes:
         checksum: Of the operations.
         shapes: Those of the function's arguments.
-        jaxpr: It takes the numbers, and then the arguments.
+        jaxpr: The operations, without the arrays that they read.
         source: The function, for saving. After ``jit`` it may be that of an equal program.
     """
 
@@ -40,15 +44,6 @@ class Program:
     jaxpr: Any = dataclasses.field(compare=False, repr=False)
     source: Any = dataclasses.field(compare=False)
 
-    @cached_property
-    def may_index_wrongly(self) -> bool:
-        """Whether it indexes, and does not itself say what an index out of bounds is to give."""
-        equations = list(_equations(self.jaxpr))
-        gathers = [eqn.params for eqn in equations if eqn.primitive.name == "gather"]
-        if any(each["mode"].name == "CLIP" or _is_number(each["fill_value"]) for each in gathers):
-            return False
-        return any(e.primitive.name.startswith(("gather", "scatter", "dynamic")) for e in equations)
-
 
 @jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,35 +51,35 @@ class Traced:
     """What ``trace`` returns: a callable pytree. A function of scalars applies elementwise."""
 
     program: Program
-    numbers: tuple[Any, ...]
+    arrays: tuple[Any, ...]
 
     def __call__(self, *arguments: Any) -> Array:
         jaxpr = self.program.jaxpr
 
         def run(*arguments: Any) -> Array:
-            return jax.core.eval_jaxpr(jaxpr, [], *self.numbers, *arguments)[0]
+            return jax.core.eval_jaxpr(jaxpr, self.arrays, *arguments)[0]
 
         floats = [jnp.asarray(each, jaxpr.invars[-1].aval.dtype) for each in arguments]
         return run(*floats) if any(self.program.shapes) else jnp.vectorize(run)(*floats)
 
     def tree_flatten(self) -> tuple[Any, Program]:
-        """The numbers, and the program."""
-        return self.numbers, self.program
+        """The arrays, and the program."""
+        return self.arrays, self.program
 
     @classmethod
-    def tree_unflatten(cls, program: Program, numbers: Any) -> Self:
+    def tree_unflatten(cls, program: Program, arrays: Any) -> Self:
         """The inverse of ``tree_flatten``."""
-        return cls(program, tuple(numbers))
+        return cls(program, tuple(arrays))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A jaxpr cannot be pickled.
         program = self.program
-        return _unpickled, (program.source, program.shapes, program.checksum, self.numbers)
+        return _unpickled, (program.source, program.shapes, program.checksum, self.arrays)
 
 
-def _unpickled(source: Any, shapes: Shapes, checksum: str, numbers: tuple[Any, ...]) -> Traced:
+def _unpickled(source: Any, shapes: Shapes, checksum: str, arrays: tuple[Any, ...]) -> Traced:
     now = trace(source, shapes)
-    return Traced(now.program, numbers) if now.program.checksum == checksum else now
+    return Traced(now.program, arrays) if now.program.checksum == checksum else now
 
 
 def as_pytree(function: Callable[..., Any]) -> Any:
@@ -110,13 +105,14 @@ def trace(function: Callable[..., Any], shapes: Shapes) -> Any:
         # Under shard_map a jaxpr also depends on the devices along which its arguments vary.
         return Partial(lambda *arguments: current(*arguments))
     try:
-        jaxpr, numbers = _lifted(current, shapes, jnp.result_type(float))
+        jaxpr, arrays = _jaxpr_of(current, shapes, jnp.result_type(float))
     except OverflowError as error:
         raise ValueError(_TOO_LARGE) from error
-    _check_integers(current, shapes, numbers)
-    kept = None if is_traced((source, numbers)) else source
-    traced = Traced(Program(_checksum(jaxpr), shapes, jaxpr, kept), numbers)
-    if traced.program.may_index_wrongly and not is_traced(numbers):
+    _check_integers(current, shapes, _count_large(jaxpr, arrays))
+    kept = None if is_traced((source, arrays)) else source
+    traced = Traced(Program(_checksum(jaxpr), shapes, jaxpr, kept), arrays)
+    _count_program(traced.program.checksum)
+    if _may_index_wrongly(jaxpr) and not is_traced(arrays):
         _check_indices(traced)
     return traced
 
@@ -135,26 +131,20 @@ def _without_caches(function: Any) -> Callable[..., Any]:
     return getattr(function, "__wrapped__", function) if is_jitted else function
 
 
-def _lifted(
-    function: Callable[..., Any], shapes: Shapes, dtype: Any
-) -> tuple[Any, tuple[Any, ...]]:
-    """A jaxpr in which a variable takes the place of each literal, and the values of those."""
+def _jaxpr_of(function: Callable[..., Any], shapes: Shapes, dtype: Any) -> tuple[Any, Any]:
     arguments = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     # make_jaxpr caches by identity too, and has not seen this lambda.
     closed = jax.make_jaxpr(lambda *values: jnp.asarray(function(*values), float))(*arguments)
-    variables = list(closed.jaxpr.constvars)
-    numbers = [each if isinstance(each, jax.Array) else np.array(each) for each in closed.consts]
+    # While JAX's conversion of a NumPy array lives, later traces get it too. So only copies stay.
+    return closed.jaxpr, tuple(a if isinstance(a, Array) else np.array(a) for a in closed.consts)
 
-    def lift(operand: Any) -> Any:
-        if not isinstance(operand, core.Literal):
-            return operand
-        variables.append(core.Var(operand.aval))
-        numbers.append(np.array(operand.val, operand.aval.dtype))  # type: ignore[attr-defined]
-        return variables[-1]
 
-    equations = [eqn.replace(invars=list(map(lift, eqn.invars))) for eqn in closed.jaxpr.eqns]
-    inputs = [*variables, *closed.jaxpr.invars]
-    return closed.jaxpr.replace(constvars=[], invars=inputs, eqns=equations), tuple(numbers)
+def _count_program(checksum: str) -> None:
+    """A sweep over a plain number would otherwise fill the memory with programs."""
+    _checksums.add(checksum)
+    if len(_checksums) > MAX_PROGRAMS:
+        _checksums.intersection_update({checksum})
+        jax.clear_caches()
 
 
 def _inner(equation: Any) -> Iterator[Any]:
@@ -170,33 +160,43 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
             yield from _equations(inner)
 
 
+def _literals(equations: Iterable[Any]) -> list[np.ndarray]:
+    operands = (each for equation in equations for each in equation.invars)
+    literals: list[Any] = [each for each in operands if isinstance(each, core.Literal)]
+    return [np.asarray(each.val, each.aval.dtype) for each in literals]
+
+
 def _checksum(jaxpr: Any) -> str:
-    """The text of a jaxpr leaves out the arrays that inner ones close over."""
-    checksum = hashlib.sha256(str(jaxpr).encode())
-    for inner in (each for equation in _equations(jaxpr) for each in _inner(equation)):
-        for array in getattr(inner, "consts", ()):
-            checksum.update(np.asarray(array).tobytes())
-    return checksum.hexdigest()
+    """The text of a jaxpr leaves out the arrays in it, and those that inner ones close over."""
+    equations = list(_equations(jaxpr))
+    held = [a for e in equations for inner in _inner(e) for a in getattr(inner, "consts", ())]
+    contents = b"".join(np.asarray(each).tobytes() for each in (*_literals(equations), *held))
+    return hashlib.sha256(str(jaxpr).encode() + contents).hexdigest()
 
 
-def _is_number(value: Any) -> bool:
-    return value is not None and not np.isnan(value)
+def _count_large(jaxpr: Any, arrays: Any) -> int:
+    numbers = [each for each in (*arrays, *_literals(jaxpr.eqns)) if isinstance(each, np.ndarray)]
+    return sum(int(np.sum(np.abs(each.astype(complex)) >= 2**31)) for each in numbers)
 
 
-def _check_integers(function: Callable[..., Any], shapes: Shapes, numbers: Any) -> None:
+def _check_integers(function: Callable[..., Any], shapes: Shapes, n_large: int) -> None:
     """JAX cuts NumPy's integers to 32 bits without a word. A trace in 64 bits shows them whole."""
-
-    def count_large(numbers: Any) -> int:
-        on_host = (each for each in numbers if isinstance(each, np.ndarray))
-        return sum(int(np.sum(np.abs(each.astype(complex)) >= 2**31)) for each in on_host)
-
     try:
         with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
-            whole = _lifted(function, shapes, np.float32)[1]
+            whole = _jaxpr_of(function, shapes, np.float32)
     except TypeError:
         return  # The function insists on one width, as the branches of a cond do.
-    if count_large(whole) > count_large(numbers):
+    if _count_large(*whole) > n_large:
         raise ValueError(_TOO_LARGE)
+
+
+def _may_index_wrongly(jaxpr: Any) -> bool:
+    """Whether it indexes, and does not itself say what an index out of bounds is to give."""
+    equations = list(_equations(jaxpr))
+    for gather in (each.params for each in equations if each.primitive.name == "gather"):
+        if gather["mode"].name == "CLIP" or not np.isnan(np.array(gather["fill_value"], float)):
+            return False
+    return any(e.primitive.name.startswith(("gather", "scatter", "dynamic")) for e in equations)
 
 
 def _check_indices(traced: Traced) -> None:

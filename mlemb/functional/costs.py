@@ -91,7 +91,7 @@ class Cost(abc.ABC):
     def for_labels(self, n_labels: int, names: Sequence[Any] | None = None) -> "Cost":
         """The cost as it stands now for these labels, to pass to a jitted function of your own.
 
-        Prices by name are put in the labels' order. A function is traced, and the numbers that it
+        Prices by name are put in the labels' order. A function is traced, and the arrays that it
         reads become leaves. Everything in mlemb that takes a cost does this itself.
         """
         return self

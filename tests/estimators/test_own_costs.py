@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 import mlemb
-from mlemb.functional import costs
+from mlemb.functional import _tracing, costs
 from mlemb.methods import clems, facle
 from mlemb.training import TrainingData
 
@@ -29,6 +29,12 @@ each_embedding = pytest.mark.parametrize("model", EMBEDDINGS.values(), ids=EMBED
 
 def priced(prices):
     return lambda y, p: jnp.sum(prices * y * (1 - p) + p * (1 - y))
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_functions(monkeypatch):
+    """Those of other tests could have JAX's caches cleared while a test counts compilations."""
+    monkeypatch.setattr(_tracing, "_checksums", set())
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +81,7 @@ def test_prices_by_name_fit_clone_save_and_load(model, tmp_path):
         )
 
 
-SCALE = {"cost": 1.0}
+SCALE = {"cost": jnp.array(1.0)}
 
 
 def scaled_cost(y, p):
@@ -89,10 +95,11 @@ def test_a_fit_reads_its_cost_anew_and_compiles_once(model, monkeypatch, compila
         return found, found.decision_function(X)
 
     first = fitted(scaled_cost)[0]
-    monkeypatch.setitem(SCALE, "cost", 4.0)
+    monkeypatch.setitem(SCALE, "cost", jnp.array(4.0))
+    ninefold = jnp.array(9.0)
     with compilations() as compiled:
         again, scores = fitted(scaled_cost)
-        nine = lambda y, p: 9.0 * jnp.abs(y - p).sum()  # noqa: E731
+        nine = lambda y, p: ninefold * jnp.abs(y - p).sum()  # noqa: E731
         third, third_scores = fitted(nine)
     assert compiled == []
     for price, found in [(1.0, first), (4.0, again), (9.0, third)]:
@@ -110,11 +117,11 @@ def test_delta_is_read_anew_too(compilations, tmp_path):
     def fitted(delta):
         return clone(EMBEDDINGS["facle"]).set_params(delta=delta).fit(X, Y)
 
-    factor = 1.0
+    factor, two, four = map(jnp.array, (1.0, 2.0, 4.0))
     delta = lambda cost: factor * cost  # noqa: E731
     first = fitted(delta).embedding_
     with compilations() as compiled:
-        factor, fourfold = 2.0, lambda cost: 4.0 * cost
+        factor, fourfold = two, lambda cost: four * cost
         second, third = fitted(delta), fitted(fourfold)
     assert compiled == []
     np.testing.assert_allclose(

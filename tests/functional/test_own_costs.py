@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from jax.tree_util import Partial
 
-from mlemb.functional import costs, decoding, metrics
+from mlemb.functional import _tracing, costs, decoding, metrics
 
 TRUTH, GUESS = np.random.default_rng(0).random((2, 20, 3)) < 0.5
 MISSES = (TRUTH & ~GUESS).astype(float)
@@ -48,7 +48,7 @@ def test_a_changed_closure_or_global_gives_the_new_answer(call, monkeypatch):
 
 
 @each_call
-@pytest.mark.parametrize("form", [float, lambda price: np.full(3, price)], ids=["number", "array"])
+@pytest.mark.parametrize("form", [jnp.array, lambda price: np.full(3, price)], ids=["jax", "numpy"])
 def test_a_new_lambda_compiles_nothing_and_is_not_kept(call, form, compilations):
     once = float(call(priced(form(1.0))))
     with compilations() as compiled:
@@ -59,6 +59,18 @@ def test_a_new_lambda_compiles_nothing_and_is_not_kept(call, form, compilations)
     if kept() is not None:  # A collection takes seconds, late in a run.
         gc.collect()
     assert (compiled, kept()) == ([], None)
+
+
+def test_a_sweep_over_a_plain_number_frees_its_programs(monkeypatch):
+    monkeypatch.setattr(_tracing, "MAX_PROGRAMS", 2)
+    monkeypatch.setattr(_tracing, "_checksums", set())
+    kept = []
+    for price in (11.0, 12.0, 13.0):
+        function = priced(price)
+        assert CALLS["cost_matrix"](function) == price * MISSES.sum()
+        kept.append(weakref.ref(function))
+    gc.collect()
+    assert [each() for each in kept[:2]] == [None, None]
 
 
 def test_numbers_inside_an_inner_program_tell_functions_apart():
@@ -78,9 +90,10 @@ def test_a_function_may_close_over_a_traced_number():
         assert jax.jit(jax.grad(total))(2.0) == MISSES.sum()
 
 
-def test_a_traced_cost_keeps_its_numbers_through_pickle(monkeypatch):
+def test_a_traced_cost_keeps_its_arrays_through_pickle(monkeypatch):
+    monkeypatch.setitem(globals(), "PRICE", np.ones(3))
     cost = costs.get(reads_a_global).for_labels(3)
-    monkeypatch.setitem(globals(), "PRICE", 3.0)
+    monkeypatch.setitem(globals(), "PRICE", np.full(3, 3.0))
     assert CALLS["cost_matrix"](pickle.loads(pickle.dumps(cost))) == MISSES.sum()
 
 
