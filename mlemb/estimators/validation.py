@@ -29,6 +29,10 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
     X = validate_data(
         estimator, X, reset=reset, accept_sparse="csr", dtype=floats, ensure_all_finite=False
     )
+    if sp.issparse(X) and not X.has_canonical_format:
+        # Many operations of SciPy would sort the user's matrix in place.
+        X = X.copy()
+        X.sum_duplicates()
     values = X.data if sp.issparse(X) else X
     limit = np.finfo(np.float32).max
     if values.size and not -limit <= values.min() <= values.max() <= limit:

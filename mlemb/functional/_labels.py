@@ -26,7 +26,24 @@ def dense(matrix: Any) -> Any:
         return matrix
     if is_traced(matrix):
         return jnp.asarray(matrix)
-    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+    array = np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+    # A table of nullable columns gives objects, and only the table can turn its NA into NaN.
+    is_nullable = array.dtype == object and hasattr(matrix, "astype")
+    return np.asarray(matrix.astype(float)) if is_nullable else array
+
+
+def label_names(y_true: Any, *others: Any) -> Any:
+    """The truth's column names, or None. Other tables must have each name in the same place."""
+    names = getattr(y_true, "columns", None)
+    places = {name: place for place, name in enumerate(() if names is None else names)}
+    for columns in (each.columns for each in others if places and hasattr(each, "columns")):
+        for place, (own, name) in enumerate(zip(names, columns, strict=False)):  # type: ignore[arg-type]
+            if name != own and name in places:
+                raise ValueError(
+                    f"The label {name!r} is column {places[name]} of the truth, but column {place} "
+                    "of the other table. Put both in one order, as in table[y_true.columns]."
+                )
+    return names
 
 
 def checked_labels(y_true: Any, where: Any) -> tuple[Array, Array]:
@@ -60,6 +77,7 @@ def weighted_labels(
     y_true: Any, output: Any, where: ArrayLike | None, sample_weight: ArrayLike | None
 ) -> tuple[Array, Array, Array, Array]:
     """Checked labels, outputs and mask ``[n, L]``, and row weights: 0 where no label is known."""
+    label_names(y_true, output, where)
     y_true, known = checked_labels(y_true, where)
     output = jnp.asarray(dense(output), float)
     chex.assert_rank(y_true, 2)

@@ -31,7 +31,7 @@ from mlemb.functional._arrays import (
     without_overflow,
 )
 from mlemb.functional._by_label import ByLabel
-from mlemb.functional._labels import checked_labels, dense, predicted_labels
+from mlemb.functional._labels import checked_labels, dense, label_names, predicted_labels
 from mlemb.functional._tracing import as_pytree, trace
 
 __all__ = [
@@ -82,7 +82,7 @@ class Cost(abc.ABC):
         self, y_true: ArrayLike, y_pred: ArrayLike, *, where: ArrayLike | None = None
     ) -> Array:
         """Cost of each prediction: ``[..., L] x [..., L] -> [...]``, over the known labels."""
-        names = getattr(y_true, "columns", None)
+        names = label_names(y_true, y_pred, where)
         (y_true, known), y_pred = checked_labels(y_true, where), predicted_labels(y_pred)
         chex.assert_equal_shape_suffix([y_true, y_pred], 1)
         y_true, y_pred, known = jnp.broadcast_arrays(y_true, y_pred, known)
@@ -393,7 +393,7 @@ def cost_matrix(
         >>> cost_matrix("jaccard", sets, sets).tolist()
         [[0.0, 0.5], [0.5, 0.0]]
     """
-    names, y_true = getattr(y_true, "columns", None), dense(y_true)
+    names, y_true = label_names(y_true, y_pred, where), dense(y_true)
     is_whole = where is None and not jnp.issubdtype(y_true.dtype, jnp.floating)
     (y_true, known), y_pred = checked_labels(y_true, where), predicted_labels(y_pred)
     chex.assert_rank([y_true, y_pred], 2)

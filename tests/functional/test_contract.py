@@ -455,7 +455,7 @@ CASES = [
     threshold("macro_f1_thresholds", lambda y, s: by_row(best_cut)(y.T, s.T)),
     metric("mean_cost", mean_of_rows(rank_loss), cost="rank"),
     metric("micro_f1", micro_f1),
-    metric("macro_f1", lambda y, p: mean_of_rows(sklearn_f1)(y.T, p.T)),
+    metric("macro_f1", lambda y, p: mean_of_rows(sklearn_f1)(y.T, p.T), zero_division=1.0),
     metric("example_f1", mean_of_rows(sklearn_f1)),
     metric("precision_at_k", mean_of_rows(precision_at_2), SCORES, k=2),
     metric("ndcg_at_k", mean_of_rows(lambda y, s: sk.ndcg_score([y], [s], k=3)), SCORES, k=3),

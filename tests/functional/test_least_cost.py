@@ -145,3 +145,16 @@ def test_search_ignores_samples_of_weight_zero():
     labels, risk = decoding.search(one_less_recall, np.array([[0, 1], [0, 0]]), np.array([1, 0]))
     assert labels.tolist() == [False, True]
     assert risk == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("decoder", [decoding.best_for_fbeta, decoding.best_for_rank])
+@pytest.mark.parametrize("rows", [0, slice(3), slice(L), slice(40)])
+def test_plain_probabilities_are_refused_where_sizes_are_needed(decoder, rows):
+    with pytest.raises(ValueError, match="For plain probabilities, use best_for_hamming"):
+        decoder((joints(L) @ all_sets(L))[rows])
+
+
+@pytest.mark.parametrize("name", ["f1", "rank"])
+def test_one_row_s_probabilities_by_size_may_be_rough_estimates(name):
+    decoder, by_size = exact(name, joints(L), all_sets(L))
+    assert decoder(1.2 * by_size[-1])[0].shape == (L,)

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn.metrics as sk
 
-from mlemb.functional import decoding, losses, metrics
+from mlemb.functional import costs, decoding, losses, metrics
 from mlemb.functional.sparse import SparseRows
 
 
@@ -168,3 +169,78 @@ def test_a_large_sparse_truth_gives_what_a_dense_one_does(name):
     assert float(metric(truth, guess, **options)) == pytest.approx(expected, 1e-4)
     with pytest.raises(AssertionError):
         metric(truth, guess[:1400], **options)
+
+
+def test_macro_f1_leaves_out_labels_that_are_never_true_or_predicted():
+    truth, guess = [[1, 0, 0, 0], [1, 1, 0, 0]], [[1, 0, 1, 0], [0, 1, 0, 0]]
+    assert float(metrics.macro_f1(truth, guess)) == pytest.approx((2 / 3 + 1 + 0) / 3)
+
+
+AT_K = [
+    partial(metrics.precision_at_k, k=2),
+    partial(metrics.recall_at_k, k=2),
+    partial(metrics.ndcg_at_k, k=2),
+    partial(metrics.propensity_precision_at_k, k=2, propensities=np.ones(5)),
+    metrics.one_error,
+]
+OF_SCORES = [
+    *AT_K,
+    metrics.coverage,
+    metrics.label_ranking_average_precision,
+    metrics.mean_average_precision,
+    metrics.micro_average_precision,
+    metrics.macro_roc_auc,
+    metrics.micro_roc_auc,
+]
+OF_SETS = [
+    metrics.micro_f1,
+    metrics.macro_f1,
+    metrics.example_f1,
+    partial(metrics.mean_cost, cost="subset"),
+]
+
+
+def as_pair(metric):
+    return lambda y, s, **options: metric(y, (np.indices(s.shape)[1], s), **options)
+
+
+@pytest.mark.parametrize("metric", OF_SCORES + list(map(as_pair, AT_K)))
+def test_a_nan_score_gives_nan_unless_it_does_not_count(metric):
+    truth, scores, _ = draw(0)
+    holed = scores.astype(float)
+    holed[2, 3] = np.nan
+    assert np.isnan([metric(truth, holed), jax.jit(metric)(truth, holed)]).all()
+    for without in ({"where": ~np.isnan(holed)}, {"sample_weight": np.arange(6) != 2}):
+        assert metric(truth, holed, **without) == metric(truth, scores, **without)
+
+
+@pytest.mark.parametrize("metric", OF_SETS)
+def test_a_nan_prediction_gives_nan(metric):
+    truth, scores, _ = draw(0)
+    assert np.isnan(metric(truth, np.where(scores == 0, np.nan, scores > 0)))
+
+
+@pytest.mark.parametrize("metric", OF_SCORES + list(map(as_pair, AT_K)))
+def test_float64_scores_near_1_keep_their_order(metric):
+    truth, scores, _ = draw(0)
+    assert metric(truth, 1 - 1e-10 * (3 - scores.astype(float))) == metric(truth, scores)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float64", "boolean"])
+def test_nullable_labels_are_read_with_na_as_unknown(dtype):
+    truth, scores, _ = draw(0)
+    table, known = pd.DataFrame(truth).astype(dtype).mask(scores == 0), scores != 0
+    expected = sk.f1_score(truth[known], scores[known] > 0)
+    guess = pd.DataFrame(scores > 0).astype(dtype)
+    assert float(metrics.micro_f1(table, guess)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "function", [*OF_SETS, *OF_SCORES, costs.f1, partial(costs.cost_matrix, "f1")]
+)
+def test_columns_in_another_order_are_refused(function):
+    table = pd.DataFrame(draw(0)[0], columns=[*"abcde"])
+    with pytest.raises(ValueError, match="'c' is column 2 of the truth, but column 1"):
+        function(table, table[[*"acbde"]])
+    renamed = function(table, table.add_prefix("score_"))
+    np.testing.assert_array_equal(renamed, function(table.to_numpy(), table.to_numpy()))

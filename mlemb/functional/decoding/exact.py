@@ -2,18 +2,21 @@
 
 from functools import partial
 
-import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional import costs
-from mlemb.functional._arrays import exact_matmul, keeps_bfloat16, ratio
+from mlemb.functional._arrays import exact_matmul, is_traced, keeps_bfloat16, ratio
 from mlemb.functional.decoding import allowed
 from mlemb.functional.decoding.allowed import RulesLike, graph_of
 from mlemb.functional.decoding.thresholds import top_k
 from mlemb.rules import Graph
+
+# Probabilities that were estimated label by label may add up to somewhat more than 1.
+_MOST_TOTAL = 1.5
 
 
 @keeps_bfloat16
@@ -159,9 +162,20 @@ def size_limits(n_labels: int, min_labels: int, max_labels: int | None) -> tuple
 
 
 def _checked(by_size: ArrayLike) -> Array:
+    """Plain probabilities ``[n, L]`` could pass for one row's, but add up to far more."""
     by_size = jnp.asarray(by_size, float)
-    chex.assert_shape(by_size, (..., None, None))
-    chex.assert_scalar_in(by_size.shape[-1], 1, by_size.shape[-2])
+    is_wrong = by_size.ndim < 2 or not 1 <= by_size.shape[-1] <= by_size.shape[-2]
+    if not is_wrong and by_size.ndim == 2 and not is_traced(by_size):
+        joint = np.asarray(by_size)
+        total = joint.sum(0) @ (1 / np.arange(1, joint.shape[1] + 1))
+        is_wrong = max(total, joint.sum(1).max()) > _MOST_TOTAL
+    if is_wrong:
+        raise ValueError(
+            "This decoder needs P(y_l = 1, |y| = s) for each label and each size of a set, shape "
+            f"[..., L, S] with S up to L, and this array of shape {by_size.shape} cannot be that. "
+            "For plain probabilities, use best_for_hamming or best_for_prices, or give sampled "
+            "sets to search."
+        )
     return by_size
 
 

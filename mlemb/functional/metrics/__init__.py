@@ -4,7 +4,8 @@ Higher is better, except for ``mean_cost``, ``coverage`` and ``one_error``. All 
 ``[n, L]``, dense or sparse, and return one number, in full precision also for bfloat16 scores.
 ``where`` marks the known labels and ``sample_weight`` weighs the rows. Unknown labels are left out,
 and so are rows with none known. ``zero_division`` is the score of 0/0. With NaN, such a row or
-label is left out of the mean, as in scikit-learn.
+label is left out of the mean, as in scikit-learn. NaN as the score or the prediction of a known
+label makes a metric NaN.
 """
 
 from mlemb.functional.metrics.curves import (

@@ -10,8 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import ratio
-from mlemb.functional._labels import weighted_labels
-from mlemb.functional.metrics._averaging import mean_ratio
+from mlemb.functional.metrics._shared import mean_ratio, weighted_scores
 
 
 def mean_average_precision(
@@ -32,7 +31,7 @@ def mean_average_precision(
         >>> float(mean_average_precision(truth, scores))
         0.75
     """
-    checked = weighted_labels(y_true, scores, where, sample_weight)
+    checked = weighted_scores(y_true, scores, where, sample_weight)
     return _macro(_average_precision, checked, zero_division)
 
 
@@ -45,7 +44,7 @@ def micro_average_precision(
     zero_division: float = 0.0,
 ) -> Array:
     """Micro or pooled AU(PRC): the average precision of all labels of all rows together."""
-    checked = weighted_labels(y_true, scores, where, sample_weight)
+    checked = weighted_scores(y_true, scores, where, sample_weight)
     return _micro(_average_precision, checked, zero_division)
 
 
@@ -58,7 +57,7 @@ def label_ranking_average_precision(
     zero_division: float = 1.0,
 ) -> Array:
     """The mean over rows of the average precision of each row's labels."""
-    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
+    y_true, scores, known, weights = weighted_scores(y_true, scores, where, sample_weight)
     parts, wholes = jax.vmap(_average_precision)(y_true, scores, known)
     return mean_ratio(parts, wholes, weights, zero_division)
 
@@ -75,7 +74,7 @@ def macro_roc_auc(
 
     A label that is always true or never has no ROC curve, and by default is left out.
     """
-    checked = weighted_labels(y_true, scores, where, sample_weight)
+    checked = weighted_scores(y_true, scores, where, sample_weight)
     return _macro(_roc_area, checked, zero_division)
 
 
@@ -88,7 +87,7 @@ def micro_roc_auc(
     zero_division: float = math.nan,
 ) -> Array:
     """The area under the ROC curve of all labels of all rows together."""
-    checked = weighted_labels(y_true, scores, where, sample_weight)
+    checked = weighted_scores(y_true, scores, where, sample_weight)
     return _micro(_roc_area, checked, zero_division)
 
 

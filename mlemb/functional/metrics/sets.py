@@ -1,5 +1,6 @@
 """Metrics of predicted label sets."""
 
+import math
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
@@ -12,8 +13,8 @@ from jax.typing import ArrayLike
 
 from mlemb.functional import costs
 from mlemb.functional._arrays import rows_per_block
-from mlemb.functional._labels import dense, predicted_labels, weighted_labels
-from mlemb.functional.metrics._averaging import mean_ratio
+from mlemb.functional._labels import dense, label_names, predicted_labels, weighted_labels
+from mlemb.functional.metrics._shared import mean_ratio
 
 
 def mean_cost(
@@ -58,9 +59,12 @@ def macro_f1(
     *,
     where: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    zero_division: float = 1.0,
+    zero_division: float = math.nan,
 ) -> Array:
-    """The mean over labels of each label's F1. A label that is never known is left out."""
+    """The mean over labels of each label's F1.
+
+    A label that is never true and never predicted has no F1, and by default is left out.
+    """
     parts, wholes, counted = _in_blocks(_f1_of_labels, sum, y_true, y_pred, where, sample_weight)
     return mean_ratio(parts, wholes, counted > 0, zero_division)
 
@@ -84,6 +88,7 @@ def _in_blocks(
     function: Callable[..., Any], join: Any, y_true: Any, y_pred: Any, where: Any, weights: Any
 ) -> Any:
     """A function of checked labels. A SciPy sparse truth is made dense only a block at a time."""
+    label_names(y_true, y_pred, where)
 
     def of_block(y: Any, guess: Any, *others: Any) -> Any:
         return function(*weighted_labels(y, predicted_labels(guess), *others))

@@ -11,8 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import is_traced, ratio
-from mlemb.functional._labels import checked_labels, dense, weighted_labels
-from mlemb.functional.metrics._averaging import mean_ratio
+from mlemb.functional._labels import checked_labels, dense
+from mlemb.functional.metrics._shared import mean_ratio, nan_if_unscored, ordered, weighted_scores
 from mlemb.functional.sparse import SparseRows
 
 Scores: TypeAlias = ArrayLike | tuple[ArrayLike, ArrayLike]
@@ -159,7 +159,7 @@ def coverage(
     It is scikit-learn's ``coverage_error``: every label of a tie counts, and a row with no true
     label gives 0. Many papers report one less.
     """
-    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
+    y_true, scores, known, weights = weighted_scores(y_true, scores, where, sample_weight)
     lowest = jnp.min(scores, 1, keepdims=True, initial=jnp.inf, where=y_true > 0)
     needed = (scores >= lowest) & y_true.any(1, keepdims=True)
     return jnp.average(jnp.where(needed, known, 0).sum(1), weights=weights)
@@ -180,7 +180,7 @@ def _top(y_true: Any, scores: Any, k: int, where: Any, sample_weight: Any) -> _T
         raise ValueError(f"k must be at least 1, but it is {k}.")
     if isinstance(scores, tuple | list) and len(scores) == 2 and np.ndim(dense(scores[0])) == 2:
         return _top_of_pair(y_true, scores, k, where, sample_weight)
-    y_true, scores, known, weights = weighted_labels(y_true, scores, where, sample_weight)
+    y_true, scores, known, weights = weighted_scores(y_true, scores, where, sample_weight)
     best = _best(scores, known, k)
     hits = jnp.take_along_axis(y_true, best, 1)
     return _Top(best, hits, jnp.minimum(k, known.sum(1)), _as_rows(y_true), weights)
@@ -198,12 +198,13 @@ def _top_of_pair(y_true: Any, pair: Any, k: int, where: Any, sample_weight: Any)
     chex.assert_shape(weights, (len(hits),))
     best = _best(scores, known, k)
     labels, hits = jnp.take_along_axis(labels, best, 1), jnp.take_along_axis(hits, best, 1)
-    return _Top(labels, hits, jnp.minimum(k, n_known), truth, jnp.where(n_known > 0, weights, 0))
+    weights = nan_if_unscored(jnp.where(n_known > 0, weights, 0), scores, known)
+    return _Top(labels, hits, jnp.minimum(k, n_known), truth, weights)
 
 
 def _checked_pair(pair: Any, shape: tuple[int, ...], k: int) -> tuple[Array, Array]:
     """Indices and scores in the order of the labels, so that the earlier one wins a tie."""
-    labels, scores = jnp.asarray(dense(pair[0])), jnp.asarray(dense(pair[1]), float)
+    labels, scores = jnp.asarray(dense(pair[0])), jnp.asarray(ordered(pair[1]), float)
     chex.assert_shape([labels, scores], (shape[0], labels.shape[1]))
     if not jnp.issubdtype(labels.dtype, jnp.integer):
         raise ValueError(f"A pair is (indices, scores), but its first array holds {labels.dtype}.")
