@@ -70,8 +70,8 @@ def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
     network = MLP((*config.hidden, 1))
     keys = jax.random.split(key, data.n_labels)
     params = jax.vmap(lambda key: network.init(key, data.features[:1]))(keys)["params"]
-    known = jnp.ones_like(data.labels) if data.known is None else data.known
-    present, absent = data.weights @ data.labels, data.weights @ (known & ~data.labels)
+    present, known = data.label_totals()
+    absent = jnp.maximum(known - present, 0)
     prior = data.weights.sum() / jnp.count_nonzero(data.weights) / 2
     last = len(config.hidden)
     start = {

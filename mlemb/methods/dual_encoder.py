@@ -44,6 +44,7 @@ from mlemb.training import (
     train,
 )
 from mlemb.training.loop import Progress, Terms, static
+from mlemb.training.tables import is_lookup
 
 __all__ = [
     "OBJECTIVE",
@@ -368,9 +369,9 @@ def _tokens(rows: Any) -> Lookup:
 
 def _looked_up(tree: Any, tables: dict[str, Table]) -> Any:
     def filled(node: Any) -> Any:
-        return node.sums(tables[node.table].vectors) if isinstance(node, Lookup) else node
+        return node.sums(tables[node.table].vectors) if is_lookup(node) else node
 
-    return jax.tree.map(filled, tree, is_leaf=lambda node: isinstance(node, Lookup))
+    return jax.tree.map(filled, tree, is_leaf=is_lookup)
 
 
 def _unit(vectors: Array) -> Array:
@@ -439,11 +440,7 @@ def _init_networks(key: Array, config: Config, data: TrainingData) -> tuple[Any,
         params["network"] = MLP((*config.hidden, size)).init(key, parts["dense"][:1])
     if config.labels.embedding is not None:
         params["map"] = jnp.zeros((size, size))
-    shares, y = data.weights / data.weights.sum(), data.labels
-    if isinstance(y, SparseRows):
-        frequencies = jnp.zeros(data.n_labels).at[y.indices].add(shares[:, None] * y.values)
-    else:
-        frequencies = shares @ y
+    frequencies = data.label_totals()[0] / data.weights.sum()
     return params, config.replace(labels=config.labels.replace(frequencies=frequencies))
 
 

@@ -56,8 +56,8 @@ __all__ = [
     "scores",
 ]
 
-# In squared units: a prediction this much farther from a row weighs 1/e as much as a rival.
-_RIVAL_TEMPERATURE = 0.1
+# In squared units: a candidate this much farther from a row weighs 1/e as much.
+_NEAR_TEMPERATURE = 0.1
 _MAX_GAIN = 3.0
 
 
@@ -171,7 +171,7 @@ def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
 
 
 def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
-    """Equation 2 and the rivals' stress, each term as a mean, in squared units.
+    """Equation 2 and the near candidates' stress, each term as a mean, in squared units.
 
     The first half of the batch plays the truths and the second half the predictions.
     """
@@ -203,7 +203,7 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
         regression += terms["penalty"]
     total += jnp.where(aware, config.alpha, 1) * regression
     if config.n_triples is None:
-        terms["rivals"] = _rival_stress(stress, z_features, z_pred)
+        terms["rivals"] = _near_stress(stress, z_features, z_pred)
         total += jnp.where(aware, config.rival_weight, 0) * terms["rivals"]
     return total, terms
 
@@ -275,13 +275,13 @@ def scores(model: Model, x: Features, candidates: ArrayLike) -> Array:
     return candidate_margins(embed_features(model, x), codes, candidates)
 
 
-def _rival_stress(stress: Array, z_features: Array, z_pred: Array) -> Array:
+def _near_stress(stress: Array, z_features: Array, z_pred: Array) -> Array:
     """Each truth's stress, averaged over the predictions nearest to its row's features.
 
     Decoding chooses among those, so an error in their distances changes the prediction.
     """
     distances = jax.lax.stop_gradient(squared_distances(z_features, z_pred))
-    return jnp.sum(jax.nn.softmax(-distances / _RIVAL_TEMPERATURE) * stress, 1).mean()
+    return jnp.sum(jax.nn.softmax(-distances / _NEAR_TEMPERATURE) * stress, 1).mean()
 
 
 @jax.jit

@@ -178,8 +178,7 @@ def prepare(config: Config, data: TrainingData) -> TrainingData:
 @_encoders.initializing
 def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
     """Draw the parameters, and complete the config with the labels' frequencies and λ."""
-    labels, known = known_labels(data.labels, data.known)
-    config = config.replace(label_prior=ratio(data.weights @ labels, data.weights @ known))
+    config = config.replace(label_prior=ratio(*data.label_totals()))
     if config.l2 is None:
         # On top of an encoder, the full strength makes the layers underfit.
         share = 1 if config.encoder is None else 0.25

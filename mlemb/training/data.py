@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from flax import struct
+from jax import Array
 
 from mlemb.functional.sparse import Features, SparseRows
 
@@ -106,6 +108,20 @@ class TrainingData(struct.PyTreeNode):
     def n_labels(self) -> int:
         """The number of labels."""
         return int(self.labels.shape[-1])
+
+    def label_totals(self) -> tuple[Array, Array]:
+        """For each label, the weight of the rows that have it, and of those in which it is known.
+
+        Example:
+            >>> data = TrainingData.create(np.eye(2), [[1, 0], [np.nan, 1]], [2, 3])
+            >>> [total.tolist() for total in data.label_totals()]
+            [[2.0, 3.0], [2.0, 5.0]]
+        """
+        weights, y, zeros = jnp.asarray(self.weights, float), self.labels, jnp.zeros(self.n_labels)
+        known = zeros + weights.sum() if self.known is None else weights @ self.known.astype(float)
+        if isinstance(y, SparseRows):
+            return zeros.at[y.indices].add(weights[:, None] * y.values), known
+        return weights @ y.astype(float), known
 
     def take(self, rows: Any) -> Self:
         """Select rows by number, slice or mask."""

@@ -1,7 +1,7 @@
 """One fit over all devices of all hosts.
 
-Every device holds the parameters, a share of the rows and a share of each table, and computes a
-share of each batch. The compiler adds the exchanges that this needs, so the loss is written as for
+Every device holds the parameters, a shard of the rows and a shard of each table, and computes a
+shard of each batch. The compiler adds the exchanges that this needs, so the loss is written as for
 one device.
 """
 
@@ -26,7 +26,7 @@ def split_batch(batch: Any) -> Any:
 
 
 def split_rows(data: TrainingData, *, are_own: bool = False) -> TrainingData:
-    """Give each device its share of the rows. Only the weights, which draw the batches, go to all.
+    """Give each device its shard of the rows. Only the weights, which draw the batches, go to all.
 
     Args:
         data: All rows, or rows that are split already.
@@ -70,7 +70,7 @@ def replicate(tree: Any) -> Any:
 
 
 def place(tree: Any) -> Any:
-    """Give each device an equal share of every ``Table``, with padding, and a copy of all else."""
+    """Give each device an equal shard of every ``Table``, with padding, and a copy of all else."""
 
     def split(leaf: Any) -> jax.Array:
         if spare := -len(leaf) % jax.device_count():

@@ -75,7 +75,7 @@ def allows(sets: Array, graph: Graph) -> Array:
 def switched(labels: Array, flipped: Array, graph: Graph) -> Array:
     """An allowed set ``[L]`` with each one-hot row of ``flipped`` applied, and all that follows."""
     added = highest_below(flipped & ~labels[None], graph)
-    return lowest_above(added | (labels[None] & ~flipped & ~_best_rival(added, graph)), graph)
+    return lowest_above(added | (labels[None] & ~flipped & ~_best_in_groups(added, graph)), graph)
 
 
 def survivors(scores: Array, graph: Graph, among: Array | None = None) -> Array:
@@ -87,8 +87,8 @@ def survivors(scores: Array, graph: Graph, among: Array | None = None) -> Array:
 
     def put_out(state: tuple[Array, Array]) -> tuple[Array, Array]:
         alive = state[0]
-        leads = lowest_above(_best_rival(jnp.where(alive, merit, 0), graph) == merit, graph)
-        beaten = alive & ~leads & _best_rival(leads, graph)
+        leads = lowest_above(_best_in_groups(jnp.where(alive, merit, 0), graph) == merit, graph)
+        beaten = alive & ~leads & _best_in_groups(leads, graph)
         return lowest_above(alive & ~beaten, graph), beaten.any()
 
     start = varying_like((alive, jnp.array(True)), scores)
@@ -123,7 +123,7 @@ def greatest_gain(gains: Array, graph: Graph, least: int, most: int) -> Array:
         return jnp.asarray(sets)[jnp.argmax(exact_matmul(jnp.asarray(sets, float), gains))]
     labels = best_closure(gains, graph.edges)
     if graph.excludes:
-        # Rivals are compared by what they bring together with their chosen descendants.
+        # Exclusive labels are compared by what they bring with their chosen descendants.
         own, (below, above) = jnp.where(labels, gains, 0), graph.lineage
         alive = survivors(own.at[above].add(own[below]), graph, labels)
         labels = best_closure(jnp.where(alive, gains, -jnp.inf), graph.edges)
@@ -139,7 +139,7 @@ def _merits(scores: Array, graph: Graph) -> Array:
     return len(scores) - jnp.argsort(jnp.lexsort((depths, -highest_below(scores, graph))))
 
 
-def _best_rival(values: Array, graph: Graph) -> Array:
+def _best_in_groups(values: Array, graph: Graph) -> Array:
     """Each label's maximum with all that share a group with it. No value is negative."""
     groups, members = graph.memberships
     best = jnp.zeros((*values.shape[:-1], len(graph.excludes)), values.dtype)
