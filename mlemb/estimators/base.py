@@ -17,10 +17,13 @@ from mlemb._settings import Rule, check_settings
 from mlemb.data import conversions
 from mlemb.estimators import label_checks, naming, validation
 from mlemb.estimators.decoders import Threshold
-from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, Job
+from mlemb.estimators.fit import Decoder, Fit, Goal, Job
 from mlemb.estimators.inputs import AsGiven
+from mlemb.estimators.predictor import Predictor, predictor, run
+from mlemb.features.inputs import Inputs
 from mlemb.features.scaling import Features, Scaler, Unscaled
-from mlemb.functional import metrics
+from mlemb.functional import costs
+from mlemb.functional.sparse import SparseRows
 from mlemb.members import Sample, copies, rows
 from mlemb.members.regressors import PureModel
 from mlemb.methods._shared import unknown_labels_error
@@ -67,6 +70,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
     reads_text: ClassVar[bool] = False
     _rules: ClassVar[Mapping[str, Rule]] = {}
     _advice: str = "Lower learning_rate"
+    # Where rounding decides between equals, a row must be rounded as in the fit, in any company.
+    _has_ties: ClassVar[bool] = False
 
     scale: bool = True
     # A method that draws nothing has no such setting, and must not use up global random numbers.
@@ -96,7 +101,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """One score a label, shape ``(n, L)``, positive exactly where the label is predicted."""
-        return self._decode(X, self._fitted.decoder.scores, self._goal())
+        return self._decode(X, "scores", self._goal())
 
     def predict(self, X: Any, *, as_names: bool = False, as_sparse: bool = False) -> Any:
         """Predict labels: shape ``(n, L)`` in the training dtype, or a list of names a row.
@@ -113,12 +118,44 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             otherwise their ``decision_function``. Each has shape ``(n, k)``.
         """
         check_is_fitted(self, "fit_")
-        return self._decode(X, self._rank, Goal(rules=self._graph), k)
+        indices, scores = self._decode(X, "top_k", Goal(rules=self._graph), k=self._depth(k))
+        return indices.astype(int), scores
+
+    def as_function(self, output: str = "labels") -> Predictor:
+        """The fitted model as a pure function, which is also a pytree of its arrays.
+
+        It maps unscaled numeric rows ``[..., p]``, dense or ``SparseRows``, or what ``to_arrays``
+        gives, to an array ``[..., L]``. It runs under ``jit`` and ``vmap``, and checks no value.
+
+        Args:
+            output: ``"labels"`` for ``predict`` as bools, ``"scores"`` for ``decision_function``,
+                or ``"probabilities"`` for ``predict_proba``.
+
+        Raises:
+            ValueError: If a part of the model runs on the host, as a scikit-learn model does.
+        """
+        methods = {"labels": "predict", "scores": "scores"}
+        methods |= {"probabilities": "probabilities"} if hasattr(self, "predict_proba") else {}
+        if output not in methods:
+            raise ValueError(
+                f"This {type(self).__name__}'s output is one of {', '.join(map(repr, methods))}, "
+                f"not {output!r}."
+            )
+        self._require_pure()
+        return predictor(self.fit_, methods[output], self._goal())
+
+    def to_arrays(self, X: Any) -> Any:
+        """Check rows in any form that ``predict`` takes, and make them ``as_function``'s input.
+
+        What JAX cannot do is done here: texts become tokens, and if float32 cannot resolve a
+        column, such as epoch seconds, the rows are scaled in double precision.
+        """
+        self._require_pure()
+        return jax.tree.map(_as_array, self._host_rows(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Example-based F1, over the known labels."""
-        y, predicted, weights = self._compared(X, y, sample_weight)
-        return float(metrics.example_f1(y, predicted, sample_weight=weights))
+        return 1 - self._mean_cost(X, y, sample_weight, "f1")
 
     @property
     def model_(self) -> Any:
@@ -286,7 +323,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             return None
         if not isinstance(self.rules, Rules):
             raise ValueError(f"rules must be None or mlemb.Rules(...), but it is {self.rules!r}.")
-        return self.rules.for_labels(self.n_labels_, getattr(self, "label_names_", None))
+        return self.rules.for_labels(self.n_labels_, self._names)
 
     def _usable(self, sample: Sample) -> Sample:
         """Leave out the rows that can teach nothing."""
@@ -329,30 +366,56 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         return self.fit_
 
     def _goal(self, cost: Any = None) -> Goal:
+        check_is_fitted(self, "fit_")
         return Goal(cost, rules=self._graph)
 
     def _features(self, X: Any) -> Any:
         features = self._fitted.features
         return features.transform(self._check_features(X, features))
 
-    def _decode(self, X: Any, decode: Callable[..., Any], *arguments: Any) -> Any:
-        """Pass rows through the features and the members to a function of their evidence."""
-        X, width = self._features(X), len(self.fit_.members) * 2 * self.n_labels_
-        return rows.in_parts(lambda part: decode(self.fit_.evidence(part), *arguments), X, width)
+    def _require_pure(self) -> None:
+        if parts := self._fitted.host_parts:
+            raise ValueError(
+                f"This {type(self).__name__} is no pure function, since JAX cannot run "
+                f"{' and '.join(parts)}. Use predict, or fit with the built-in parts."
+            )
 
-    def _rank(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
-        k = min(validation.check_count(k, "k"), self.n_labels_)
-        indices, scores = self.fit_.decoder.top_k(evidence, goal, k)
-        return indices.astype(int), scores
+    def _host_rows(self, X: Any) -> Any:
+        """Checked rows for the program to scale, or else transformed ones, as ``Inputs``."""
+        fit = self._fitted
+        features, X = fit.features, self._check_features(X, fit.features)
+        if fit.host_parts:
+            return features.transform(X)
+        is_plain = type(features) is Scaler and not self._has_ties
+        if is_plain and rows.on_device(features).suits_float32:
+            features.warn_of_blank_rows(X)
+            return sp.csr_array(X) if features.in_bag.any() else X.astype(np.float32, copy=False)
+        X = features.transform(X)
+        return X if isinstance(X, Inputs) else Inputs(X.astype(np.float32, copy=False))
+
+    def _decode(
+        self, X: Any, method: str, goal: Goal, *, as_sparse: bool = False, **static: Any
+    ) -> Any:
+        """Pass rows through the features and the members to a method of the decoder."""
+        X, fit = self._host_rows(X), self.fit_
+        function = predictor(fit, method, goal, **static)
+        chunks = {"few": 0} if self._has_ties else {}
+        return run(fit, function, X, len(fit.members) * 2 * self.n_labels_, as_sparse, **chunks)
+
+    def _depth(self, k: int) -> int:
+        return min(validation.check_count(k, "k"), self.n_labels_)
 
     def _ranked_and_predicted(self, X: Any, k: int, cost: Any = None) -> tuple[Any, ...]:
-        """``top_k``, and the predicted labels as a CSR array, from one pass of the members."""
-        decoder, goal = self._fitted.decoder, self._goal(cost)
+        """The decoder's ``top_k``, and the predicted labels as a CSR array, from one pass."""
+        goal = self._goal(cost)
+        return self._decode(X, "_ranked_and_predicted", goal, as_sparse=True, k=self._depth(k))
 
-        def decode(evidence: Evidence) -> tuple[Any, ...]:
-            return *self._rank(evidence, goal, k), sp.csr_array(decoder.predict(evidence, goal))
-
-        return self._decode(X, decode)
+    def _mean_cost(self, X: Any, y: Any, sample_weight: Any, cost: costs.CostLike) -> float:
+        y, predicted, weights = self._compared(X, y, sample_weight)
+        known = None if sp.issparse(y) else ~np.isnan(y)
+        cost = costs.get(cost).for_labels(self.n_labels_, self._names)
+        each = rows.apply(_costs, cost, Inputs((y == 1, predicted == 1, known)), few=0)
+        return float(np.average(each, weights=weights * (known is None or known.any(1))))
 
     def _compared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
         check_is_fitted(self, "fit_")
@@ -366,16 +429,20 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         return y, predicted, weights
 
     def _predict(self, X: Any, goal: Goal, as_names: bool, as_sparse: bool) -> Any:
-        decoder = self._fitted.decoder
         if as_names and as_sparse:
             raise ValueError("Give as_names or as_sparse, not both.")
         if not (as_names or as_sparse):
-            return self._decode(X, decoder.predict, goal).astype(self.label_dtype_)
-        found = self._decode(X, lambda evidence: sp.csr_array(decoder.predict(evidence, goal)))
+            return self._decode(X, "predict", goal).astype(self.label_dtype_)
+        found = self._decode(X, "predict", goal, as_sparse=True)
         if as_names:
             return conversions.to_tags(found, self._label_names)
         # SciPy has no float16.
         return found.astype(self.label_dtype_.replace("float16", "float32"))
+
+    @property
+    def _names(self) -> Any:
+        """The labels' names for a cost or a rule by name, or None."""
+        return getattr(self, "label_names_", None)
 
     @property
     def _label_names(self) -> list[str]:
@@ -403,6 +470,15 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
                 bar.update(done - bar.n)
 
             yield show
+
+
+def _as_array(part: Any) -> Any:
+    return SparseRows.from_scipy(part) if sp.issparse(part) else part
+
+
+def _costs(cost: costs.Cost, labels: tuple[Any, Any, Any]) -> jax.Array:
+    truth, predicted, known = labels
+    return cost(truth, predicted, where=known)
 
 
 def _is_report(node: Any) -> bool:

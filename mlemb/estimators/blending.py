@@ -1,6 +1,7 @@
 """The host's part in fitting a blend: its rows, its jobs, and putting the results together."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
@@ -8,19 +9,20 @@ import jax
 import joblib
 import numpy as np
 
-from mlemb.estimators.decoders import LeastCost
-from mlemb.estimators.fit import Job
+from mlemb.estimators.fit import Decoder, Evidence, Goal, Job, finite
 from mlemb.features.text import Views
 from mlemb.members import Sample, copies
 from mlemb.members.boosting import Boosting
 from mlemb.members.forest import Forest
 from mlemb.members.host import FOLDS, HostMember
+from mlemb.members.rows import apply, in_parts, on_device, view
 from mlemb.members.rows import evidence as evidence_of
-from mlemb.members.rows import in_parts, view
 from mlemb.methods import mincost
 from mlemb.methods.mincost import combining
+from mlemb.methods.mincost.combining import OutOfFold
 from mlemb.methods.mincost.members import cross_fit
 from mlemb.methods.mincost.recall import Recall, TextRecall
+from mlemb.rules import Graph
 from mlemb.training import TrainingData
 from mlemb.training.data import bucket, pad_rows
 
@@ -34,6 +36,73 @@ _JUDGED_CELLS, _FEWEST_JUDGED, _JUDGED_ONE_IN = 2**23, 256, (10, 40)
 _RECALLED_LABELS = 2**22
 # On more cells than this, compiling hardly counts, and two fits at once take too much memory.
 _SMALL_DATA = 2**24
+
+
+@dataclass(frozen=True)
+class LeastCost(Decoder):
+    """Stacks the evidence, models the label sets, and takes the one of least expected cost.
+
+    Attributes:
+        model: The stack and the joint model, without members.
+        columns: The member behind each column of the stack.
+        out_of_fold: How the members and the stack did on training rows that they had not seen.
+    """
+
+    model: mincost.Model
+    columns: list[str]
+    out_of_fold: OutOfFold | None = None
+
+    def probabilities(self, evidence: Evidence, rules: Graph | None = None) -> np.ndarray:
+        """Each label's probability, strictly between 0 and 1."""
+        found = finite(self._run(mincost.probabilities, evidence, rules))
+        return np.clip(found.astype(float), 1e-12, 1 - 1e-12)
+
+    def decide(self, evidence: Evidence, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
+        """The best sets, and their expected costs."""
+        limits = {"min_labels": goal.min_labels, "max_labels": goal.max_labels}
+        labels, risks = self._run(mincost.decide, evidence, goal.rules, goal.cost, **limits)
+        return checked_decision(labels, risks, goal)
+
+    def scores(self, evidence: Evidence, goal: Goal) -> np.ndarray:
+        """Each label's probability, less 1 where it is not in the best set."""
+        return self.probabilities(evidence, goal.rules) - ~self.predict(evidence, goal)
+
+    def top_k(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest labels, and their probabilities."""
+        return best_first(self.probabilities(evidence, goal.rules), k)
+
+    def predict(self, evidence: Evidence, goal: Goal) -> np.ndarray:
+        """The best sets."""
+        return self.decide(evidence, goal)[0]
+
+    def best_sets(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The best set and its runners-up, with their expected costs."""
+        limits = {"min_labels": goal.min_labels, "max_labels": goal.max_labels}
+        return self._run(mincost.best_sets, evidence, goal.rules, goal.cost, k=k, **limits)
+
+    def _run(
+        self, function: Any, evidence: Evidence, rules: Graph | None, *others: Any, **static: Any
+    ) -> Any:
+        # A dropped member's columns stay, as zeros, so that one program serves whichever are kept.
+        shape = next(iter(evidence.values())).shape[:2]
+        columns = np.zeros((*shape, len(self.columns)), np.float32)
+        for name, found in evidence.items():
+            columns[..., np.equal(self.columns, name)] = np.atleast_3d(found)
+        model = on_device(self.model).replace(rules=rules)
+        return apply(function, model, columns, *others, **static)
+
+
+def checked_decision(labels: Any, risks: Any, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
+    """Sets and their expected costs, unless the goal could not be met."""
+    if goal.rules is not None and goal.min_labels and np.isposinf(risks).any():
+        raise ValueError(f"No set of min_labels={goal.min_labels} was found that the rules allow.")
+    return labels, finite(risks)
+
+
+def best_first(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of each row's ``k`` highest scores, and those. Of equals, the first."""
+    columns = np.argsort(-scores, 1, kind="stable")[:, :k]
+    return columns, np.take_along_axis(scores, columns, 1)
 
 
 def jobs(members: dict[str, Any], sample: Sample, seed: int, data_parallel: bool) -> dict[str, Job]:

@@ -14,8 +14,8 @@ from mlemb.blend.calibration import Calibration
 from mlemb.blend.decision import Sets
 from mlemb.blend.model import N_CANDIDATES, NEVER, Candidates, Model
 from mlemb.blend.plan import make_plan
-from mlemb.estimators.decoders import LeastCost, checked_decision
-from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, best_first
+from mlemb.estimators.blending import LeastCost, best_first, checked_decision
+from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal
 from mlemb.features.documents import Documents
 from mlemb.features.inputs import Inputs
 from mlemb.features.text import Views
@@ -201,7 +201,7 @@ def _within(p: np.ndarray) -> np.ndarray:
 
 
 def _kept(goal: Goal) -> dict[str, Any]:
-    return {name: value for name, value in goal._asdict().items() if name != "cost"}
+    return {name: value for name, value in vars(goal).items() if name != "cost"}
 
 
 def _documents(X: Views) -> Documents:

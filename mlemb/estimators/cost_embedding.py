@@ -37,7 +37,7 @@ class CostEmbedding(CostSensitive, Embedding):
 
     def embed_features(self, X: Any) -> np.ndarray:
         """Where the regressor places each row's features, shape ``(n, n_components)``."""
-        return self._decode(X, lambda evidence: evidence["regressor"])
+        return self._fitted.evidence(self._features(X))["regressor"]
 
     def embed_labels(self, y: Any, *, role: str = "truth") -> np.ndarray:
         """Where each label set lies as a ``"truth"`` or as a ``"prediction"``."""

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from mlemb.features import Features
 from mlemb.members import rows
 from mlemb.rules import Graph
 from mlemb.training import TrainingData
+from mlemb.training.loop import static
 
 Evidence: TypeAlias = dict[str, Any]
 """What each member says of some rows, by its name."""
@@ -33,36 +34,48 @@ class Job(struct.PyTreeNode):
         return jax.random.key(self.seed), self.config, self.data, self.validation
 
 
-class Goal(NamedTuple):
+class Goal(struct.PyTreeNode):
     """What a prediction is asked for. A decoder fitted for one cost heeds only the rules."""
 
     cost: Any = None
-    min_labels: int = 0
-    max_labels: int | None = None
-    rules: Graph | None = None
+    min_labels: int = static(0)
+    max_labels: int | None = static(None)
+    rules: Graph | None = static(None)
 
 
 class Decoder(abc.ABC):
-    """Turns the members' evidence into label sets. A subclass is a dataclass with ``scores``."""
+    """Turns the members' evidence into label sets. A subclass is a dataclass with ``scores``.
+
+    If it is a pytree, such as a ``flax.struct.PyTreeNode``, its methods are pure and run in one
+    program with the members. Otherwise they run on the host, on NumPy arrays.
+    """
 
     measure: ClassVar[str] = "expected_cost"
     """What ``best_sets`` ranks by."""
 
     @abc.abstractmethod
-    def scores(self, evidence: Evidence, goal: Goal) -> np.ndarray:
-        """One score a label, shape ``(n, L)``, positive exactly where the label is predicted."""
+    def scores(self, evidence: Evidence, goal: Goal) -> Any:
+        """One score a label, shape ``[n, L]``, positive exactly where the label is predicted."""
 
-    def predict(self, evidence: Evidence, goal: Goal) -> np.ndarray:
+    def predict(self, evidence: Evidence, goal: Goal) -> Any:
         """The label sets, as bools."""
         return self.scores(evidence, goal) > 0
 
-    def top_k(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's best labels and their scores, best first, each of shape ``(n, k)``."""
-        return best_first(self.scores(evidence, goal), k)
+    def top_k(self, evidence: Evidence, goal: Goal, k: int) -> tuple[Any, Any]:
+        """Each row's best labels and their scores, best first, each of shape ``[n, k]``."""
+        scores, labels = jax.lax.top_k(self.scores(evidence, goal), k)
+        return labels, scores
 
-    def best_sets(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's best sets ``(n, k, L)`` and their measures ``(n, k)``, if it can tell."""
+    def best_sets(self, evidence: Evidence, goal: Goal, k: int) -> tuple[Any, Any]:
+        """Each row's best sets ``[n, k, L]`` and their measures ``[n, k]``, if it can tell."""
         raise NotImplementedError
+
+    def for_goal(self, goal: Goal) -> Self:
+        """The decoder that the program gets. This runs on the host, so it may refuse the goal."""
+        return self
+
+    def _ranked_and_predicted(self, evidence: Evidence, goal: Goal, k: int) -> tuple[Any, ...]:
+        return *self.top_k(evidence, goal, k), self.predict(evidence, goal)
 
 
 @dataclass(frozen=True)
@@ -81,28 +94,37 @@ class Fit:
     decoder: Decoder
     model: Any = None
 
+    @property
+    def decodes_on_host(self) -> bool:
+        """Whether the decoder is no pytree."""
+        return jax.tree_util.all_leaves([self.decoder])
+
+    @property
+    def host_parts(self) -> list[str]:
+        """The parts that JAX cannot run, in words."""
+        names = [
+            f"the member {name!r} ({type(getattr(each, 'model', each)).__name__})"
+            for name, each in self.members.items()
+            if each.on_host
+        ]
+        return names + [f"the decoder {type(self.decoder).__name__}"] * self.decodes_on_host
+
     def evidence(self, X: Any) -> Evidence:
         """What each member says of rows that ``features`` has transformed."""
         found = {name: rows.evidence(member, X) for name, member in self.members.items()}
         return {name: jax.tree.map(finite, each) for name, each in found.items()}
 
 
-def best_first(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The columns of each row's ``k`` highest scores, and those. Of equals, the first."""
-    least = np.partition(scores, -k, 1)[:, -k, None]
-    above, tied = scores > least, scores == least
-    chosen = above | (tied & (tied.cumsum(1) <= k - above.sum(1, keepdims=True)))
-    columns, found = chosen.nonzero()[1].reshape(-1, k), scores[chosen].reshape(-1, k)
-    order = np.argsort(-found, 1, kind="stable")
-    return np.take_along_axis(columns, order, 1), np.take_along_axis(found, order, 1)
-
-
 def finite(values: np.ndarray) -> np.ndarray:
     """Refuse to turn NaN into a prediction."""
-    if not np.isfinite(values).all():
-        row = np.argwhere(~np.isfinite(values))[0, 0]
-        raise ValueError(
-            f"The model's output for row {row} is not finite: its features are too large. "
-            "Rescale them, or fit with scale=True."
-        )
+    require_finite(np.isfinite(values))
     return values
+
+
+def require_finite(is_finite: np.ndarray) -> None:
+    """Name the first row of which something is not finite."""
+    if not is_finite.all():
+        raise ValueError(
+            f"The model's output for row {np.argwhere(~is_finite)[0, 0]} is not finite: its "
+            "features are too large. Rescale them, or fit with scale=True."
+        )

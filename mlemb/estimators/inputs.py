@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from mlemb.features.inputs import Inputs
 
@@ -29,6 +30,19 @@ class AsGiven:
         if (given := _kinds(X.arrays)) != (seen := _kinds(self.like)):
             raise ValueError(f"The encoder was trained on {seen!r}, but X holds {given!r}.")
         return X
+
+    def as_function(self) -> Partial:
+        """The same in JAX, without the check."""
+        return Partial(_unchanged)
+
+    @property
+    def rank(self) -> int:
+        """The number of axes of the first array."""
+        return int(jax.tree.leaves(self.like)[0].ndim)
+
+
+def _unchanged(x: Any) -> Any:
+    return x
 
 
 def _kinds(arrays: Any) -> Any:

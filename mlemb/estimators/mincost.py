@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
@@ -17,8 +17,8 @@ from scipy.special import expit
 from mlemb._settings import COUNT, MODEL, Rule, either
 from mlemb.estimators import blending, candidates, naming, texts
 from mlemb.estimators.base import Plan
+from mlemb.estimators.blending import LeastCost
 from mlemb.estimators.candidates import AmongCandidates, ByName
-from mlemb.estimators.decoders import LeastCost
 from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, Job
 from mlemb.estimators.mixins import CostSensitive
 from mlemb.estimators.validation import check_cost, check_count
@@ -33,6 +33,7 @@ from mlemb.functional.decoding import prices_for_f1
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.members import HostMember, Member, Sample
 from mlemb.members.choice import choose, take_sparse_labels
+from mlemb.members.rows import in_parts
 from mlemb.methods import label_errors, mincost
 from mlemb.methods.mincost.combining import OutOfFold
 from mlemb.training.data import bucket, pad_rows
@@ -155,7 +156,7 @@ class MinCostClassifier(CostSensitive):
     def expected_cost(self, X: Any, cost: CostLike | None = None) -> np.ndarray:
         """What each row's prediction is expected to cost, shape ``(n,)``."""
         self._warn_of_few_rows()
-        return self._decode(X, self._decoder.decide, self._goal(cost))[1]
+        return self._decode(X, "decide", self._goal(cost))[1]
 
     def explain(
         self,
@@ -182,7 +183,7 @@ class MinCostClassifier(CostSensitive):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each label's calibrated probability, shape ``(n, L)``, strictly between 0 and 1."""
-        return self._decode(X, self._decoder.probabilities, self._graph)
+        return self._on_host(X, lambda evidence: self._decoder.probabilities(evidence, self._graph))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each label's probability, less 1 where the label is not predicted, shape ``(n, L)``.
@@ -337,7 +338,11 @@ class MinCostClassifier(CostSensitive):
 
         if with_risks:
             self._warn_of_few_rows()
-        return self._decode(X, decode)
+        return self._on_host(X, decode)
+
+    def _on_host(self, X: Any, decode: Callable[[Evidence], Any]) -> Any:
+        X, width = self._features(X), len(self.fit_.members) * 2 * self.n_labels_
+        return in_parts(lambda part: decode(self.fit_.evidence(part)), X, width)
 
     def _warn_of_few_rows(self) -> None:
         if (

@@ -10,8 +10,8 @@ from scipy.special import expit
 
 from mlemb.estimators import explanation, label_checks, validation
 from mlemb.estimators.base import MultiLabelClassifier
-from mlemb.estimators.fit import Evidence, Goal
-from mlemb.functional import costs, metrics
+from mlemb.estimators.fit import Goal
+from mlemb.functional import costs
 from mlemb.members import rows
 from mlemb.training import Settings
 
@@ -73,8 +73,9 @@ class Probabilistic(MultiLabelClassifier):
         """Each label's probability, shape ``(n, L)``, strictly between 0 and 1."""
         return _probabilities(self.decision_function(X))
 
-    def _rank(self, evidence: Evidence, goal: Goal, k: int) -> tuple[np.ndarray, np.ndarray]:
-        indices, scores = super()._rank(evidence, goal, k)
+    def top_k(self, X: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's ``k`` best labels, and their probabilities if there is ``predict_proba``."""
+        indices, scores = super().top_k(X, k)
         return indices, _probabilities(scores) if hasattr(self, "predict_proba") else scores
 
 
@@ -89,17 +90,9 @@ class CostSensitive(MultiLabelClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """One minus the mean cost, so that higher is better: example-based F1 for ``"f1"``."""
-        y, predicted, weights = self._compared(X, y, sample_weight)
-        cost = costs.get(self.cost).for_labels(self.n_labels_, self._names)
-        return 1 - float(metrics.mean_cost(y, predicted, cost=cost, sample_weight=weights))
-
-    @property
-    def _names(self) -> Any:
-        """The labels' names for a cost by name, or None."""
-        return getattr(self, "label_names_", None)
+        return 1 - self._mean_cost(X, y, sample_weight, self.cost)
 
     def _explain(self, X: Any, goal: Goal, k: int, label_names: Any) -> pd.DataFrame:
-        decoder = self._fitted.decoder
-        sets, values = self._decode(X, decoder.best_sets, goal, validation.check_count(k, "k"))
+        sets, values = self._decode(X, "best_sets", goal, k=validation.check_count(k, "k"))
         names = explanation.label_names(self, label_names)
-        return explanation.best_sets(sets, values, names, decoder.measure, X)
+        return explanation.best_sets(sets, values, names, self.fit_.decoder.measure, X)

@@ -25,6 +25,7 @@ class MLkNN(Probabilistic):
 
     implementation = mlknn
     takes_unknown = True
+    _has_ties: ClassVar[bool] = True
     _rules: ClassVar[dict[str, Rule]] = {"smoothing": POSITIVE, "exact_neighbors": FLAG}
 
     _: KW_ONLY

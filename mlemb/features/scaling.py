@@ -6,8 +6,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
+from jax.tree_util import Partial
 
 from mlemb.features import bags, measurements
+from mlemb.features.pure_scaling import Scaling, as_floats
 
 _BAG_DENSITY = 0.2
 _BAG_COLUMNS = 32
@@ -15,7 +17,10 @@ _FEW_ROWS = 8
 
 
 class Features(Protocol):
-    """The first part of a fit: a dataclass that has learned from the rows, but not their labels."""
+    """The first part of a fit: a dataclass that has learned from the rows, but not their labels.
+
+    It may also have ``as_function()``, which gives ``transform`` as a callable pytree for JAX.
+    """
 
     def transform(self, X: Any) -> Any:
         """From checked rows to what the members take: an array or a CSR matrix."""
@@ -34,6 +39,10 @@ class Unscaled:
                 "fit with scale=True."
             )
         return X
+
+    def as_function(self) -> Partial:
+        """The same in JAX, without the check."""
+        return Partial(as_floats)
 
 
 @dataclass(frozen=True)
@@ -98,18 +107,26 @@ class Scaler:
             standard[start : start + size] = self._standardised(X[start : start + size], measured)
         if not self.in_bag.any():
             return standard
-        if not self.expects_empty and len(empty := _empty_rows(X)):
-            warnings.warn(
-                f"{len(empty):,} row(s) are blank, first row {empty[0]}. No training row was, so "
-                "their predictions and expected costs mean little.",
-                stacklevel=2,
-            )
+        self.warn_of_blank_rows(X)
         bag = self._bag(X)
         if not len(measured):
             return bag
         rest = sp.csr_array(standard)
         columns = measured.astype(rest.indices.dtype)[rest.indices]
         return bag + sp.csr_array((rest.data, columns, rest.indptr), X.shape)
+
+    def as_function(self) -> Scaling:
+        """``transform`` in JAX, for dense rows and ``SparseRows``."""
+        return Scaling.from_scaler(self)
+
+    def warn_of_blank_rows(self, X: Any) -> None:
+        """Warn of rows of zeros, unless training had one."""
+        if not self.expects_empty and len(empty := _empty_rows(X)):
+            warnings.warn(
+                f"{len(empty):,} row(s) are blank, first row {empty[0]}. No training row was, so "
+                "their predictions and expected costs mean little.",
+                stacklevel=3,
+            )
 
     def _bag(self, X: Any) -> sp.csr_array:
         X = sp.csr_array(X, dtype=float, copy=True)

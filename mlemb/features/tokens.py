@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from mlemb.features.documents import Documents
 from mlemb.features.inputs import Inputs
 from mlemb.features.ngrams import unit_rows
+from mlemb.features.pure_scaling import ColumnTokens
 from mlemb.features.scaling import Features, Scaler, Unscaled
 from mlemb.features.terms import count_terms
 from mlemb.functional.sparse import SparseRows
@@ -126,6 +127,16 @@ class TokenFeatures:
         """The arrays of new rows."""
         table = self._table(X)
         return self._inputs(X, table, _count(X.texts, table, self.n_buckets, len(self.weights)))
+
+    def as_function(self) -> Any:
+        """``transform`` in JAX, or None for rows with texts or terms, which only the host makes."""
+        if self.n_texts or self.term_width:
+            return None
+        scale, columns = self.scaler.as_function(), slice(self.n_buckets, None)  # type: ignore[attr-defined]
+        if len(self.weights) == self.n_buckets:
+            return scale
+        weights, tokens = self.weights[columns].astype(np.float32), self.tokens[columns]
+        return ColumnTokens(scale, weights, tokens, self.token_width, self.n_tokens)
 
     def with_names(self, names: Sequence[Sequence[str]]) -> Self:
         """With tokens for all terms of these names."""

@@ -1,7 +1,7 @@
 """Rows on the host, and handing them to compiled programs in shapes that compile once."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, Self
 
@@ -15,7 +15,6 @@ from sklearn.utils import get_tags
 from mlemb.features.inputs import Inputs
 from mlemb.features.text import Views
 from mlemb.functional.sparse import Features, SparseRows
-from mlemb.methods import mlknn
 from mlemb.training.compiling import quick_options
 from mlemb.training.data import TrainingData, bucket, pad_rows
 
@@ -108,25 +107,22 @@ def present_labels(sample: Sample, member: Any) -> sp.csr_array:
 
 def evidence(member: Any, X: Any) -> Any:
     """A fitted member's evidence for host rows, wherever it runs."""
-    X = X if not isinstance(X, Views) else view(X, member.view)
+    X = view(X, getattr(member, "view", "matrix"))
     if member.on_host:
         found = member.evidence(X)
         return found if isinstance(found, tuple) else np.asarray(found)
-    cls: Any = type(member)
-    if getattr(member, "function", None) is mlknn.scores:
-        # Rounding decides between equally near rows, so a row needs one program in any company.
-        return _in_chunks(_compiled(_evidence, cls=cls), on_device(member), X, (), _CHUNK)
-    return apply(_evidence, on_device(member), X, cls=cls)
+    return apply(type(member).evidence, on_device(member), X)
 
 
 def on_device(model: Any) -> Any:
-    """A frozen pytree's copy on the device, which is kept for as long as the pytree lives.
+    """A frozen pytree, or what its ``as_function`` gives, on the device while the model lives.
 
     The copy is not stored in the model, so pickles and files hold none.
     """
     if id(model) not in _ON_DEVICE:
         weakref.finalize(model, _ON_DEVICE.pop, id(model), None)
-        _ON_DEVICE[id(model)] = jax.device_put(model)
+        arrays = model.as_function() if hasattr(model, "as_function") else model
+        _ON_DEVICE[id(model)] = jax.device_put(arrays)
     return _ON_DEVICE[id(model)]
 
 
@@ -146,19 +142,21 @@ def as_rows(X: Any) -> Features:
     return SparseRows.from_scipy(X, multiple=max(16, 2 ** (longest.bit_length() - 2)))
 
 
-def apply(function: Callable[..., Any], model: Any, X: Any, *others: Any, **static: Any) -> Any:
-    """Run ``function(model, rows, *others, **static)`` over ``X``, in chunks or row by row."""
-    size = 1 if X.shape[0] <= _FEW_ROWS else _CHUNK
-    return _in_chunks(_compiled(function, **static), model, X, others, size)
-
-
-def _in_chunks(compiled: Callable[..., Any], model: Any, X: Any, others: Any, size: int) -> Any:
-    n, results = X.shape[0], []
+def apply(
+    function: Callable[..., Any],
+    model: Any,
+    X: Any,
+    *others: Any,
+    few: int = _FEW_ROWS,
+    **static: Any,
+) -> Any:
+    """Run ``function(model, rows, *others, **static)`` in chunks, or a ``few`` rows one by one."""
+    compiled, n, results = _compiled(function, **static), X.shape[0], []
+    size = 1 if n <= few else _CHUNK
     if n > size:
         model, others = jax.device_put((model, others))
-    for start in range(0, n, size):
-        rows = pad_rows(_chunk(X[start : start + size] if n > size else X), size)
-        results.append(compiled(model, rows, *others))
+    for part in _parts(X, size):
+        results.append(compiled(model, pad_rows(_chunk(part), size), *others))
         # Fetching the chunk before this one keeps the device busy while the host prepares the next.
         results[-2:-1] = jax.tree.map(np.asarray, results[-2:-1])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *results)
@@ -167,10 +165,11 @@ def _in_chunks(compiled: Callable[..., Any], model: Any, X: Any, others: Any, si
 def in_parts(function: Callable[[Any], Any], X: Any, width: int) -> Any:
     """Run a host function that holds ``width`` numbers a row, on few enough rows at a time."""
     size = max(_DENSE_ELEMENTS // width // _CHUNK, 1) * _CHUNK
-    if X.shape[0] <= size:
-        return jax.tree.map(lambda part: part if sp.issparse(part) else np.array(part), function(X))
-    results = [function(X[start : start + size]) for start in range(0, X.shape[0], size)]
-    return jax.tree.map(_concatenated, *results)
+    return jax.tree.map(_concatenated, *map(function, _parts(X, size)))
+
+
+def _parts(X: Any, size: int) -> Iterable[Any]:
+    return [X] if X.shape[0] <= size else (X[i : i + size] for i in range(0, X.shape[0], size))
 
 
 def _concatenated(*parts: Any) -> Any:
@@ -187,13 +186,9 @@ def for_sklearn(estimator: Any, X: Any) -> Any:
     return sp.csr_matrix((X.data, X.indices, X.indptr), X.shape).sorted_indices()
 
 
-def _evidence(member: Any, x: Features, cls: Any) -> Any:
-    return cls.evidence(member, x)
-
-
-def _chunk(X: Any) -> Features:
+def _chunk(X: Any) -> Any:
     if isinstance(X, Inputs):
-        return X.arrays
+        return jax.tree.map(lambda leaf: _chunk(leaf) if sp.issparse(leaf) else leaf, X.arrays)
     if not sp.issparse(X):
         return np.asarray(X, np.float32)
     if _CHUNK * X.shape[1] <= _DENSE_ELEMENTS // 8:

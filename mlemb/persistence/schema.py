@@ -38,7 +38,7 @@ from mlemb.blend import index, postings, stack
 from mlemb.blend import members as blend_members
 from mlemb.blend import model as blend_model
 from mlemb.blend import names as blend_names
-from mlemb.estimators import candidates, decoders, fit, inputs
+from mlemb.estimators import blending, candidates, decoders, fit, inputs
 from mlemb.estimators.cost_embedding import DELTAS
 from mlemb.features import ngrams, scaling, table_columns, text, tokens
 from mlemb.functional import costs, sparse
@@ -124,8 +124,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "cost.subset": (costs.Subset, ""),
     "decoder.candidates": (candidates.AmongCandidates, "sets prices weights stacked"),
     "decoder.label_table": (decoders.LabelTable, "head"),
-    "decoder.least_cost": (decoders.LeastCost, "model columns out_of_fold"),
-    "decoder.nearest": (decoders.Nearest, "codes candidates n_compared"),
+    "decoder.least_cost": (blending.LeastCost, "model columns out_of_fold"),
+    "decoder.nearest": (decoders.Nearest, "codes candidates n_compared usable"),
     "decoder.search": (decoders.Search, "weigher cost"),
     "decoder.threshold": (decoders.Threshold, ""),
     "dual.config": (

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -6,6 +7,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import StandardScaler
 
 from mlemb.features.scaling import Scaler
+from mlemb.functional.sparse import SparseRows, to_dense
 
 rng = np.random.default_rng(0)
 MEASURED = rng.normal(size=(80, 5))
@@ -102,6 +104,19 @@ def test_tf_idf_is_words_and_an_amount_beside_it_is_not(norm):
     amount = np.where(np.arange(80) % 3, 0, np.arange(80) + 20.5)
     X = np.column_stack([TfidfTransformer(norm=norm).fit_transform(WORDS).toarray(), amount])
     assert np.flatnonzero(Scaler.fit(X, np.ones(80)).is_amount).tolist() == [100]
+
+
+HEAVY = np.exp(2 * MEASURED)
+EVERY_KIND = np.hstack([HEAVY[:, :2], MEASURED[:, 2:], 50 * HEAVY * (MEASURED > 1), WORDS])
+
+
+@pytest.mark.parametrize("X", [*TABLES.values(), HEAVY, EVERY_KIND], ids=[*TABLES, "heavy", "all"])
+def test_the_pure_function_scales_as_the_host_does(X):
+    scaler = Scaler.fit(X, np.ones(80))
+    queries = np.vstack([X, 0.7 * X, -X[:5], 1e30 * X[:5]]).astype(np.float32)
+    for x in (queries, SparseRows.from_scipy(sp.csr_array(queries))):
+        found = jax.jit(lambda scale, x: to_dense(scale(x)))(scaler.as_function(), x)
+        np.testing.assert_allclose(found, scaled(X, queries=queries), rtol=1e-5, atol=1e-5)
 
 
 def test_a_blank_row_is_flagged_unless_training_had_one():
