@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
 from mlemb._settings import Rule, check_settings
@@ -29,6 +29,7 @@ from mlemb.members.regressors import PureModel
 from mlemb.methods._shared import unknown_labels_error
 from mlemb.rules import Graph, Rules
 from mlemb.training import Report, TrainingData
+from mlemb.training.data import as_inputs
 from mlemb.training.loop import Progress
 
 _PROGRESS_AFTER_SECONDS = 3
@@ -40,7 +41,7 @@ class DivergenceError(ValueError):
     """Training blew up. The message says which settings to change."""
 
 
-class Plan(NamedTuple):
+class PendingFit(NamedTuple):
     """A fit whose compiled jobs are still to run. The sample's rows are transformed."""
 
     features: Features
@@ -72,6 +73,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
     _advice: str = "Lower learning_rate"
     # Where rounding decides between equals, a row must be rounded as in the fit, in any company.
     _has_ties: ClassVar[bool] = False
+    _takes_encoder: ClassVar[bool] = False
 
     scale: bool = True
     # A method that draws nothing has no such setting, and must not use up global random numbers.
@@ -94,8 +96,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         """
         fresh = copy.copy(self)
         fresh._forget()
-        plan = fresh._begin(X, y, sample_weight, groups)
-        fresh._finish(plan, fresh._results(plan))
+        pending = fresh._begin(X, y, sample_weight, groups)
+        fresh._finish(pending, fresh._results(pending))
         self._become(fresh)
         return self
 
@@ -168,7 +170,9 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         return None if isinstance(self._fitted.features, Unscaled | AsGiven) else self.fit_.features
 
     def fit_features(self, sample: Sample) -> Features:
-        """The first part of the fit. By default, scaling."""
+        """The first part of the fit. By default, scaling; an encoder's inputs stay as they are."""
+        if isinstance(sample.X, Inputs):
+            return AsGiven.fit(sample.X)
         return Scaler.fit(sample.X, sample.weights) if self.scale else Unscaled()
 
     def configure(self, sample: Sample) -> Any:
@@ -195,10 +199,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_class, tags.classifier_tags.multi_label = False, True
         return tags
 
-    def _begin(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Plan:
+    def _begin(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> PendingFit:
         """All that comes before the jobs. An experiment then runs those of many fits together."""
         features, sample = self._read(X, y, sample_weight, self._usable, groups=groups)
-        return Plan(features, sample, self.jobs(sample))
+        return PendingFit(features, sample, self.jobs(sample))
 
     def _read(
         self,
@@ -256,7 +260,17 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         return features, features.transform(sample.X)
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
-        return validation.check_features(self, X, reset=fitted is None)
+        if not self._is_encoded(fitted):
+            return validation.check_features(self, X, reset=fitted is None)
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=fitted is None, skip_check_array=True)
+        return Inputs(as_inputs(X))
+
+    def _is_encoded(self, fitted: Features | None) -> bool:
+        """Whether rows go to the user's encoder, in a new fit or in the fitted model."""
+        if fitted is None:
+            return self._takes_encoder and self.encoder is not None
+        return isinstance(fitted, AsGiven)
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
@@ -266,9 +280,9 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         """Take over the state of a copy that was fitted without error."""
         self.__dict__ = other.__dict__
 
-    def _results(self, plan: Plan) -> dict[str, Any]:
+    def _results(self, pending: PendingFit) -> dict[str, Any]:
         """What ``assemble`` is given, in a fit that is not part of a batch."""
-        return self._run(plan.jobs)
+        return self._run(pending.jobs)
 
     def _run(self, jobs: dict[str, Job]) -> dict[str, Any]:
         """Run the jobs in turn. Each is dropped when done, since it holds a copy of the rows."""
@@ -285,7 +299,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
     def _carry_out(self, job: Job, progress: Progress | None) -> Any:
         return job.fit(*job.arguments, progress=progress)
 
-    def _finish(self, plan: Plan, models: dict[str, Any]) -> None:
+    def _finish(self, pending: PendingFit, models: dict[str, Any]) -> None:
         """All that comes after the jobs. Raises if one diverged."""
         models = jax.device_get(models)
         for report in filter(_is_report, jax.tree.leaves(models, is_leaf=_is_report)):
@@ -294,10 +308,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
                 raise self._divergence(report.history["step"][done][-1])
             self.history_ = {name: values[done] for name, values in report.history.items()}
             self.best_step_ = int(report.best_step)
-        self.fit_ = self._assembled(plan, models)
+        self.fit_ = self._assembled(pending, models)
 
-    def _assembled(self, plan: Plan, models: dict[str, Any]) -> Fit:
-        return Fit(plan.features, *self.assemble(plan.sample, models), models.get("model"))
+    def _assembled(self, pending: PendingFit, models: dict[str, Any]) -> Fit:
+        return Fit(pending.features, *self.assemble(pending.sample, models), models.get("model"))
 
     def _divergence(self, step: float) -> DivergenceError:
         return DivergenceError(
@@ -339,6 +353,14 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         label_checks.check_some_absent(sample.labels[sample.weights > 0], self._label_names)
         teaches = np.asarray(known.any(1))
         return sample if teaches.all() else sample.take(teaches)
+
+    def _usable_batch(self, sample: Sample) -> Sample:
+        """Keep every row, so that batches of one size share a program."""
+        if not sample.has_sparse_labels:
+            label_checks.known_labels(sample.labels, sample.weights)
+            if not self.takes_unknown and np.isnan(sample.labels).any():
+                raise unknown_labels_error(type(self).__name__)
+        return sample
 
     def _prepare(self, config: Any, training: Sample) -> TrainingData:
         has_step, data = hasattr(self.implementation, "prepare"), self._to_data(training)

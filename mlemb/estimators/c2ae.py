@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from mlemb.estimators.mixins import Embedding
 from mlemb.estimators.neural import Neural
+from mlemb.estimators.settings import embedding_size
 from mlemb.estimators.validation import check_encoder
 from mlemb.members import Sample
 from mlemb.methods import c2ae
@@ -89,7 +90,7 @@ class C2AE(Embedding, Neural):
             threshold=None if self.threshold in (None, "macro_f1") else float(self.threshold),
             per_label=self.threshold == "macro_f1",
             training=self._settings(len(sample.labels), epochs=40, least=1000, most=8000),
-            n_components=self._size(),
+            n_components=embedding_size(self.n_components, self.n_labels_),
             hidden=tuple(self.hidden),
             feature_hidden=tuple(self.feature_hidden),
             encoder=check_encoder(self.encoder),

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlemb._settings import COUNT, MODEL, NON_NEGATIVE, NOTHING, Rule, either
 from mlemb.estimators.cost_embedding import CostEmbedding
+from mlemb.estimators.settings import embedding_size
 from mlemb.estimators.validation import check_cost
 from mlemb.functional.costs import CostLike
 from mlemb.members import Sample
@@ -75,7 +76,7 @@ class CLEMS(CostEmbedding):
         return clems.Config(
             cost=check_cost(self.cost, sample.labels, self._names),
             tolerance=float(self.tolerance),
-            n_components=self._size(),
+            n_components=embedding_size(self.n_components, self.n_labels_),
             n_starts=int(self.n_starts),
             n_steps=int(self.n_steps),
             delta=self._delta(),

@@ -9,31 +9,33 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from mlemb.estimators import label_checks, shares, validation
+from mlemb.estimators import explanation, label_checks, validation
+from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.decoders import Nearest, Search
 from mlemb.estimators.fit import Decoder, Job
-from mlemb.estimators.mixins import CostSensitive, Embedding
-from mlemb.estimators.neural import Neural
-from mlemb.estimators.stream import Stream
 from mlemb.functional import costs
 from mlemb.members import Sample, rows
 from mlemb.members.regressors import OwnRegressor, PureModel, fit_regressor
 from mlemb.methods import facle, open_decoding
 from mlemb.methods._functions import current_delta
 from mlemb.methods._shared import distinct_sets, identity, square_root
-from mlemb.training import TrainingData
 from mlemb.training.data import bucket, pad_rows
 
 DELTAS: dict[str, Callable[[Array], Array]] = {"sqrt": square_root, "identity": identity}
 
 
-class CostEmbedding(CostSensitive, Embedding):
+class CostEmbedding(MultiLabelClassifier):
     """An embedding in which the distance from a truth to a prediction follows their cost."""
 
+    cost: costs.CostLike
     regressor: Any
     candidates: Any
     decoder: str
     delta: Any
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """One minus the mean cost, so that higher is better: example-based F1 for ``"f1"``."""
+        return 1 - self._mean_cost(X, y, sample_weight, self.cost)
 
     def embed_features(self, X: Any) -> np.ndarray:
         """Where the regressor places each row's features, shape ``(n, n_components)``."""
@@ -61,7 +63,7 @@ class CostEmbedding(CostSensitive, Embedding):
             ``labels``, a tuple of names, and ``distance`` in the embedding, by ``row`` and
             ``rank``. With ``decoder="search"``, ``expected_cost`` takes the place of the distance.
         """
-        return self._explain(X, self._goal(), k, label_names)
+        return explanation.explain(self, X, self._goal(), k, label_names)
 
     @property
     def regressor_(self) -> Any:
@@ -129,64 +131,13 @@ class CostEmbedding(CostSensitive, Embedding):
         cost = validation.check_cost(self.cost, sample.labels, self._names)
         sets, which = distinct_sets(sample.labels)
         others = self.candidates_[np.linspace(0, len(self.candidates_) - 1, 32).astype(int)]
-        matters = rows.apply(_prediction_matters, (cost, others), sets)[which]
+        matters = rows.apply(prediction_matters, (cost, others), sets)[which]
         return sample.take(matters) if matters.any() and not matters.all() else sample
 
 
-class NeuralCostEmbedding(CostEmbedding, Neural):
-    """A cost embedding with a feature network, which is its regressor where no other can be."""
-
-    feature_hidden: Any
-
-    def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
-        """Hosts that have a share each decode by the label sets of all."""
-        return super().assemble(shares.label_sets(sample) if self._has_share else sample, models)
-
-    def _choose_candidates(self, sample: Sample) -> None:
-        super()._choose_candidates(shares.label_sets(sample) if self._has_share else sample)
-
-    def _uses_network(self) -> bool:
-        if self.encoder is None and not self._is_streamed and not self._has_share:
-            return super()._uses_network()
-        if self.regressor not in ("network", "kernel_ridge"):
-            raise ValueError(
-                f"The regressor {self.regressor!r} needs all rows at once, as plain features. With "
-                "an encoder, a batch at a time, or a share on each host, use regressor='network'."
-            )
-        return True
-
-    def _open(self, X: Any, y: Any, sample_weight: Any = None) -> Stream:
-        stream = super()._open(X, y, sample_weight)
-        self._uses_network()
-        if self._stream is not None:
-            stream.sets = self._stream.sets.copy()
-        elif hasattr(self, "candidates_"):
-            stream.count_sets(self.candidates_, np.ones(len(self.candidates_)))
-        return stream
-
-    def _stream_config(self, sample: Sample, start: Any) -> Any:
-        """Widths that were chosen for an earlier fit stay, whichever regressor that had."""
-        config = super()._stream_config(sample, start)
-        earlier = start and self.feature_hidden == "auto" and start.config.feature_hidden
-        return config.replace(feature_hidden=earlier) if earlier else config
-
-    def _batch(self, stream: Stream, sample: Sample) -> TrainingData:
-        batch = sample.to_batch()
-        probe = stream.config.cost, batch.labels[:32]
-        weights = batch.weights * np.asarray(_prediction_matters(probe, batch.labels))
-        return batch.replace(weights=weights) if weights.any() else batch
-
-    def _note(self, stream: Stream, sample: Sample) -> None:
-        stream.count_sets(sample.labels, sample.weights)
-
-    def _assemble_stream(self, stream: Stream, sample: Any = None) -> None:
-        seen = stream.seen_sets(self.n_labels_)
-        self._choose_candidates(seen)
-        super()._assemble_stream(stream, seen)
-
-
 @jax.jit
-def _prediction_matters(probe: tuple[costs.Cost, Array], y: Array) -> Array:
+def prediction_matters(probe: tuple[costs.Cost, Array], y: Array) -> Array:
+    """Whether any of some other sets, or its complement, costs a truth more than itself does."""
     cost, others = probe
     if_right = cost(y, y)
     differs = costs.cost_matrix(cost, y, others) != if_right[:, None]

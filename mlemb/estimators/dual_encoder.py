@@ -7,12 +7,10 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-import optax
-from sklearn.utils.validation import validate_data
 
 from mlemb._settings import COUNT, POSITIVE, Rule, check_settings, either
 from mlemb.data.conversions import from_tags
-from mlemb.estimators import label_checks, naming, texts, validation
+from mlemb.estimators import label_checks, naming, settings, texts, validation
 from mlemb.estimators.decoders import LabelTable
 from mlemb.estimators.fit import Decoder, Fit, Job
 from mlemb.estimators.inputs import AsGiven
@@ -25,7 +23,6 @@ from mlemb.features.tokens import TokenFeatures
 from mlemb.members import Sample, label_vectors
 from mlemb.members.regressors import PureModel
 from mlemb.methods import dual_encoder
-from mlemb.training.data import as_inputs
 
 _MOST_HELD_OUT, _UNTRAINED_COSINE = 1024, 0.5
 
@@ -73,7 +70,7 @@ class DualEncoder(Embedding):
     implementation = dual_encoder
     takes_unknown = True
     reads_text: ClassVar[bool] = True
-    _advice = "Lower learning_rate"
+    _takes_encoder = True
     _rules: ClassVar[dict[str, Rule]] = {
         "text_model": texts.RULES["text_model"],
         "descriptions": texts.RULES["descriptions"],
@@ -135,23 +132,17 @@ class DualEncoder(Embedding):
             classes: The names of further labels, if ``y`` is lists of tags.
             sample_weight: How much each row counts. Unequal weights resample the batch.
         """
-        if isinstance(classes, str):
-            raise ValueError(f"classes must be a list of names, but it is the string {classes!r}.")
         if hasattr(self, "classes_") and np.array_equal(classes, self.classes_):
             classes = None
         fresh, tags = copy.copy(self), from_tags(y)
         has_tags = hasattr(tags, "columns") and not hasattr(y, "columns")
-        names = [
-            *(() if classes is None else map(str, classes)),
-            *(tags.columns if has_tags else ()),
-        ]
+        names = [] if classes is None else label_checks.check_classes(classes)
+        names = list(dict.fromkeys([*names, *(tags.columns if has_tags else ())]))
         if not hasattr(self, "fit_"):
-            fresh._start(
-                X, from_tags(y, list(dict.fromkeys(names))) if has_tags else y, sample_weight
-            )
-        elif has_tags and (new := [*dict.fromkeys(names)]):
+            fresh._start(X, from_tags(y, names) if has_tags else y, sample_weight)
+        elif has_tags:
             known = set(self._label_names)
-            new = [name for name in new if name not in known]
+            new = [name for name in names if name not in known]
             given = {str(k): v for k, v in (self.descriptions or {}).items() if str(k) in new}
             fresh._append(dict(zip(new, naming.describe(new, given), strict=True)))
         fresh._step(X, y, sample_weight)
@@ -166,14 +157,13 @@ class DualEncoder(Embedding):
         usual = label_vectors.default_config(
             sample, self.tokens_, self.descriptions_, self._graph, self.batch_size
         )
-        named = isinstance(self.optimizer, str)
         return usual.replace(
             dropout=float(self.dropout),
             table_rate=float(self.table_rate),
             training=usual.training.replace(
                 learning_rate=float(self.learning_rate),
                 n_steps=int(self.n_steps or usual.training.n_steps),
-                optimizer=getattr(optax, self.optimizer) if named else self.optimizer,
+                optimizer=settings.optimizer(self.optimizer),
                 data_parallel=bool(self.data_parallel),
             ),
             n_components=int(self.n_components or usual.n_components),
@@ -199,11 +189,9 @@ class DualEncoder(Embedding):
         return True
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
-        if not (self.encoder is not None if fitted is None else isinstance(fitted, AsGiven)):
-            return texts.as_rows(self, X, fitted)
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=fitted is None, skip_check_array=True)
-        return Inputs(as_inputs(X))
+        if self._is_encoded(fitted):
+            return super()._check_features(X, fitted)
+        return texts.as_rows(self, X, fitted)
 
     def _fit_transform(self, sample: Sample, is_open: bool = False) -> tuple[Features, Any]:
         X, has_encoder = sample.X, isinstance(sample.X, Inputs)
@@ -304,11 +292,6 @@ class DualEncoder(Embedding):
         model = label_vectors.with_tokens(key, self.model_, self.tokens_, tokens)
         self.tokens_ = tokens
         self._install(features if isinstance(features, AsGiven) else tokens, model)
-
-    def _usable_batch(self, sample: Sample) -> Sample:
-        if not sample.has_sparse_labels:
-            label_checks.known_labels(sample.labels, sample.weights)
-        return sample
 
     def _forget(self) -> None:
         self.__dict__.pop("_optimizer_state", None)

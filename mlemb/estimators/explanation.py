@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlemb.estimators.fit import Goal
 from mlemb.estimators.validation import check_count, check_names
 from mlemb.functional._arrays import rows_per_block
 
@@ -16,10 +17,10 @@ def label_names(model: Any, given: Sequence[str] | None, otherwise: Any = None) 
     return check_names(given, own, model.n_labels_, "label_names")
 
 
-def best_sets(
-    sets: np.ndarray, values: np.ndarray, names: list[str], column: str, X: Any
-) -> pd.DataFrame:
-    """A line for each of the sets ``(n, k, L)`` whose value is finite. A table keeps its index."""
+def explain(model: Any, X: Any, goal: Goal, k: int, given_names: Any) -> pd.DataFrame:
+    """A line for each of a row's ``k`` best sets whose value is finite. A table keeps its index."""
+    sets, values = model._decode(X, "best_sets", goal, k=check_count(k, "k"))
+    names, column = label_names(model, given_names), model.fit_.decoder.measure
     rows, places = np.nonzero(np.isfinite(values))
     named = [tuple(names[label] for label in np.flatnonzero(one)) for one in sets[rows, places]]
     ids = X.index.to_flat_index()[rows] if isinstance(X, pd.DataFrame) else rows

@@ -6,7 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mlemb._settings import COUNT, MODEL, NOTHING, WIDTHS, Rule, either
-from mlemb.estimators.cost_embedding import NeuralCostEmbedding
+from mlemb.estimators import shares
+from mlemb.estimators.cost_embedding import CostEmbedding, prediction_matters
+from mlemb.estimators.fit import Decoder
+from mlemb.estimators.neural import Neural
+from mlemb.estimators.settings import embedding_size
 from mlemb.estimators.stream import Stream
 from mlemb.estimators.validation import check_cost, check_encoder
 from mlemb.functional.costs import CostLike
@@ -19,7 +23,7 @@ _LONG_ROW = 64
 
 
 @dataclass(eq=False, repr=False)
-class FaCLE(NeuralCostEmbedding):
+class FaCLE(CostEmbedding, Neural):
     """Feature-aware cost-sensitive label embedding (Chiu and Lin, 2018).
 
     A Siamese network embeds label sets so that their distances follow the cost. A regressor maps
@@ -142,7 +146,7 @@ class FaCLE(NeuralCostEmbedding):
             dropout=float(self.dropout),
             n_triples=n_triples,
             training=training,
-            n_components=self._size(),
+            n_components=embedding_size(self.n_components, self.n_labels_),
             hidden=None if hidden is None else tuple(hidden),
             feature_hidden=self._feature_widths(sample.X.shape[-1]),
             drop_inputs=not as_published,
@@ -152,6 +156,24 @@ class FaCLE(NeuralCostEmbedding):
             penalty=min(1e-3, 1 / self._total(len(sample.labels))) if penalized else None,
             stretch=regresses and self.decoder == "nearest",
         )
+
+    def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
+        """Hosts that have a share each decode by the label sets of all."""
+        return super().assemble(shares.label_sets(sample) if self._has_share else sample, models)
+
+    def _choose_candidates(self, sample: Sample) -> None:
+        super()._choose_candidates(shares.label_sets(sample) if self._has_share else sample)
+
+    def _uses_network(self) -> bool:
+        """The feature network is the regressor where no other can be."""
+        if self.encoder is None and not self._is_streamed and not self._has_share:
+            return super()._uses_network()
+        if self.regressor not in ("network", "kernel_ridge"):
+            raise ValueError(
+                f"The regressor {self.regressor!r} needs all rows at once, as plain features. With "
+                "an encoder, a batch at a time, or a share on each host, use regressor='network'."
+            )
+        return True
 
     def _sampling(self, labels: np.ndarray) -> tuple[int | None, Settings]:
         """The number of triples, if it is fixed, and the loop's settings to go with it."""
@@ -187,10 +209,36 @@ class FaCLE(NeuralCostEmbedding):
     def _prepare(self, config: facle.Config, training: Sample) -> TrainingData:
         return facle.prepare(config, self._to_data(training), self.candidates_)
 
+    def _open(self, X: Any, y: Any, sample_weight: Any = None) -> Stream:
+        stream = super()._open(X, y, sample_weight)
+        if self._stream is not None:
+            stream.sets = self._stream.sets.copy()
+        elif hasattr(self, "candidates_"):
+            stream.count_sets(self.candidates_, np.ones(len(self.candidates_)))
+        return stream
+
+    def _stream_config(self, sample: Sample, start: Any) -> Any:
+        """Widths that were chosen for an earlier fit stay, whichever regressor that had."""
+        config = super()._stream_config(sample, start)
+        earlier = start and self.feature_hidden == "auto" and start.config.feature_hidden
+        return config.replace(feature_hidden=earlier) if earlier else config
+
     def _batch(self, stream: Stream, sample: Sample) -> TrainingData:
+        batch = sample.to_batch()
+        probe = stream.config.cost, batch.labels[:32]
+        weights = batch.weights * np.asarray(prediction_matters(probe, batch.labels))
+        batch = batch.replace(weights=weights) if weights.any() else batch
         # The sets of rows that get no weight, as the empty one under rank loss, are candidates too.
         sets = distinct_sets(sample.labels[sample.weights > 0])[0]
-        return facle.prepare(stream.config, super()._batch(stream, sample), sets)
+        return facle.prepare(stream.config, batch, sets)
+
+    def _note(self, stream: Stream, sample: Sample) -> None:
+        stream.count_sets(sample.labels, sample.weights)
+
+    def _assemble_stream(self, stream: Stream, sample: Any = None) -> None:
+        seen = stream.seen_sets(self.n_labels_)
+        self._choose_candidates(seen)
+        super()._assemble_stream(stream, seen)
 
     def _embed(self, model: Any, sets: np.ndarray, role: str) -> np.ndarray:
         return rows.apply(facle.embed_labels, model, sets, role=role)

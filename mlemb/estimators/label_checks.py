@@ -101,6 +101,14 @@ def check_label_sets(y: Any, *, name: str, n_labels: int) -> np.ndarray:
     return labels == 1
 
 
+def check_classes(classes: Any) -> list[str]:
+    """Return the names of ``classes=``. A set has no order of its own, so it is sorted."""
+    if isinstance(classes, str):
+        raise ValueError(f"classes must be a list of names, but it is the string {classes!r}.")
+    names = list(dict.fromkeys(map(str, classes)))
+    return sorted(names) if isinstance(classes, set | frozenset) else names
+
+
 def check_order(given: Sequence[Any], seen: Sequence[str]) -> None:
     """Refuse a table of labels that has other columns than in training."""
     for new, old in zip(map(str, given), seen, strict=False):

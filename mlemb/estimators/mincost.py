@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from mlemb._settings import COUNT, MODEL, Rule, either
 from mlemb.estimators import blending, candidates, naming, texts
-from mlemb.estimators.base import Plan
+from mlemb.estimators.base import PendingFit
 from mlemb.estimators.blending import LeastCost
 from mlemb.estimators.candidates import AmongCandidates, ByName
 from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, Job
@@ -301,7 +301,7 @@ class MinCostClassifier(CostSensitive):
         """Fit the host's members, and then the stack and the joint model to all evidence."""
         return blending.assemble(self._members(sample), sample, self.seed_, models)
 
-    def _assembled(self, plan: Plan, models: dict[str, Any]) -> Fit:
+    def _assembled(self, plan: PendingFit, models: dict[str, Any]) -> Fit:
         features, sample, _ = plan
         self.n_rows_, self._calibration = len(sample.weights), None
         if isinstance(features, TokenFeatures):
@@ -317,7 +317,7 @@ class MinCostClassifier(CostSensitive):
             return fit
         return candidates.beside_names(fit, self.by_name_, has_rows, self.seed_)
 
-    def _results(self, plan: Plan) -> dict[str, Any]:
+    def _results(self, plan: PendingFit) -> dict[str, Any]:
         if not plan.jobs:
             return {}
         work = partial(self._run, plan.jobs)

@@ -1,53 +1,20 @@
 """Abilities that several estimators have."""
 
-import math
 from typing import Any
 
 import numpy as np
-import optax
 import pandas as pd
 from scipy.special import expit
 
-from mlemb.estimators import explanation, label_checks, validation
+from mlemb.estimators import explanation, label_checks
 from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.fit import Goal
 from mlemb.functional import costs
 from mlemb.members import rows
-from mlemb.training import Settings
-
-
-class Trained(MultiLabelClassifier):
-    """An estimator that is trained by the optax loop."""
-
-    learning_rate: float
-    final_rate: float = 0.0
-    n_steps: int | None
-    batch_size: int
-    optimizer: Any = "adam"
-    patience: int | None = None
-    data_parallel: bool = False
-
-    def _settings(self, n_rows: int, *, epochs: float, least: int, most: int) -> Settings:
-        """The loop's settings. By default the steps follow the rows, between two bounds."""
-        # Rounding to a power of two lets folds and splits share a program.
-        doublings = np.round(np.log2(epochs * n_rows / self.batch_size / least))
-        steps = self.n_steps or int(np.clip(least * 2.0**doublings, least, most))
-        named = isinstance(self.optimizer, str)
-        return Settings(
-            learning_rate=float(self.learning_rate),
-            final_rate=float(self.final_rate),
-            patience=float(self.patience or np.inf),
-            n_steps=int(steps),
-            batch_size=int(self.batch_size),
-            optimizer=getattr(optax, self.optimizer) if named else self.optimizer,
-            data_parallel=bool(self.data_parallel),
-        )
 
 
 class Embedding(MultiLabelClassifier):
     """An estimator that maps features and labels to one space."""
-
-    n_components: Any
 
     def embed_features(self, X: Any) -> np.ndarray:
         """Where the model places each row's features, shape ``(n, n_components)``."""
@@ -58,12 +25,6 @@ class Embedding(MultiLabelClassifier):
         model = self.model_
         y = label_checks.check_label_sets(self._same_labels(y), name="y", n_labels=self.n_labels_)
         return rows.apply(self.implementation.embed_labels, model, y)
-
-    def _size(self) -> int | None:
-        """The embedding size that was asked for; a float is a share of the labels."""
-        if isinstance(self.n_components, float):
-            return math.ceil(self.n_components * self.n_labels_ - 1e-9)
-        return None if self.n_components is None else int(self.n_components)
 
 
 class Probabilistic(MultiLabelClassifier):
@@ -93,6 +54,4 @@ class CostSensitive(MultiLabelClassifier):
         return 1 - self._mean_cost(X, y, sample_weight, self.cost)
 
     def _explain(self, X: Any, goal: Goal, k: int, label_names: Any) -> pd.DataFrame:
-        sets, values = self._decode(X, "best_sets", goal, k=validation.check_count(k, "k"))
-        names = explanation.label_names(self, label_names)
-        return explanation.best_sets(sets, values, names, self.fit_.decoder.measure, X)
+        return explanation.explain(self, X, goal, k, label_names)

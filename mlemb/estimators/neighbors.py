@@ -4,7 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from mlemb._settings import FLAG, NON_NEGATIVE, POSITIVE, Rule
-from mlemb.estimators.mixins import Embedding, Probabilistic, Trained
+from mlemb.estimators.mixins import Embedding, Probabilistic
+from mlemb.estimators.settings import embedding_size, loop_settings
 from mlemb.members import Sample
 from mlemb.methods import lmknn, mlknn
 
@@ -42,7 +43,7 @@ class MLkNN(Probabilistic):
 
 
 @dataclass(eq=False, repr=False)
-class LMkNN(Embedding, Trained):
+class LMkNN(Embedding):
     """Large-margin nearest neighbours (Liu and Tsang, 2015), as Chen et al. (2019) describe it.
 
     A ridge map and a learned projection embed the features, and the nearest training rows vote.
@@ -92,8 +93,8 @@ class LMkNN(Embedding, Trained):
         return lmknn.Config(
             l2=float(self.l2),
             ridge=float(self.ridge),
-            training=self._settings(len(sample.labels), epochs=10, least=500, most=4000),
-            n_components=self._size(),
+            training=loop_settings(self, len(sample.labels), epochs=10, least=500, most=4000),
+            n_components=embedding_size(self.n_components, self.n_labels_),
             n_neighbors=int(self.n_neighbors),
             exact_neighbors=bool(self.exact_neighbors),
         )

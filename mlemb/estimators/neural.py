@@ -9,28 +9,24 @@ from numbers import Number
 from typing import Any, Self
 
 import jax
-import numpy as np
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import validate_data
 
 from mlemb import training
 from mlemb.data.conversions import from_tags
 from mlemb.estimators import shares
-from mlemb.estimators.base import Plan
+from mlemb.estimators.base import MultiLabelClassifier, PendingFit
 from mlemb.estimators.fit import Job
 from mlemb.estimators.inputs import AsGiven
-from mlemb.estimators.label_checks import known_labels
-from mlemb.estimators.mixins import Trained
+from mlemb.estimators.label_checks import check_classes
+from mlemb.estimators.settings import loop_settings
 from mlemb.estimators.stream import Stream
 from mlemb.features import Features
-from mlemb.features.inputs import Inputs
 from mlemb.features.scaling import Scaler, for_later_rows
 from mlemb.members import Sample
-from mlemb.methods._shared import initialize, unknown_labels_error
+from mlemb.methods._shared import initialize
 from mlemb.networks import Encoder
 from mlemb.networks.transformer import Transformer
 from mlemb.training import sharding
-from mlemb.training.data import as_inputs
 from mlemb.training.loop import Progress
 
 # Between two batches these are dropped, and made again only if someone asks for them.
@@ -48,9 +44,10 @@ def _trains_a_network(estimator: "Neural") -> bool:
     return estimator._has_network()
 
 
-class Neural(Trained):
+class Neural(MultiLabelClassifier):
     """An estimator whose network can sit on the user's encoder and train a batch at a time."""
 
+    _takes_encoder = True
     encoder: Any = None
     warm_start: bool = False
     _stream: Stream | None = None
@@ -77,7 +74,7 @@ class Neural(Trained):
             self._step(self._stream, X, y, sample_weight)
         else:
             if classes is not None and not hasattr(self, "fit_"):
-                y = from_tags(y, _label_names(classes))
+                y = from_tags(y, check_classes(classes))
             fresh = copy.copy(self)
             fresh._step(fresh._open(X, y, sample_weight), X, y, sample_weight)
             self._become(fresh)
@@ -111,9 +108,7 @@ class Neural(Trained):
         return self
 
     def fit_features(self, sample: Sample) -> Features:
-        """An encoder's inputs stay as they are."""
-        if isinstance(sample.X, Inputs):
-            return AsGiven.fit(sample.X)
+        """Hosts that have a share each agree on one scaling."""
         features = super().fit_features(sample)
         if self._has_share and isinstance(features, Scaler):
             return shares.common_scaler(features)
@@ -130,7 +125,7 @@ class Neural(Trained):
     def _settings(self, n_rows: int, *, epochs: float, least: int, most: int) -> training.Settings:
         if isinstance(self.encoder, Encoder) and isinstance(self.encoder.module, Transformer):
             epochs, least = _PRETRAINED_EPOCHS, _PRETRAINED_LEAST_STEPS
-        return super()._settings(self._total(n_rows), epochs=epochs, least=least, most=most)
+        return loop_settings(self, self._total(n_rows), epochs=epochs, least=least, most=most)
 
     def _total(self, count: int) -> int:
         """A count over all hosts' shares."""
@@ -155,13 +150,6 @@ class Neural(Trained):
             return super()._carry_out(job, progress)
         return sharding.local_copy(super()._carry_out(shares.split(job, self._has_share), progress))
 
-    def _check_features(self, X: Any, fitted: Features | None) -> Any:
-        if not (self.encoder is not None if fitted is None else isinstance(fitted, AsGiven)):
-            return super()._check_features(X, fitted)
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=fitted is None, skip_check_array=True)
-        return Inputs(as_inputs(X))
-
     def _forget(self) -> None:
         if not (self.warm_start and self._has_network()):
             self.__dict__.pop("_stream", None)
@@ -179,14 +167,14 @@ class Neural(Trained):
             )
         return self.fit_.features, self.fit_.model
 
-    def _begin(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Plan:
+    def _begin(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> PendingFit:
         features, start = self._earlier() if self.warm_start else (None, None)
         self._stream, self._is_streamed, self._has_share = None, False, False
         features, sample = self._read(X, y, sample_weight, self._usable, features, groups)
         jobs = self.jobs(sample)
         if start is not None:
             jobs["model"] = jobs["model"].replace(fit=partial(jobs["model"].fit, start=start))
-        return Plan(features, sample, jobs)
+        return PendingFit(features, sample, jobs)
 
     def _open(self, X: Any, y: Any, sample_weight: Any = None) -> Stream:
         """Begin a stream, from the earlier fit or else from its first batch."""
@@ -238,13 +226,6 @@ class Neural(Trained):
         for name in _ASSEMBLED:
             self.__dict__.pop(name, None)
 
-    def _usable_batch(self, sample: Sample) -> Sample:
-        """Keep every row, so that batches of one size share a program."""
-        known_labels(sample.labels, sample.weights)
-        if not self.takes_unknown and np.isnan(sample.labels).any():
-            raise unknown_labels_error(type(self).__name__)
-        return sample
-
     def _batch(self, stream: Stream, sample: Sample) -> training.TrainingData:
         """What a step trains on."""
         return sample.to_batch()
@@ -255,16 +236,8 @@ class Neural(Trained):
 
     def _assemble_stream(self, stream: Stream, sample: Any = None) -> None:
         self._finish(
-            Plan(stream.features, sample, {}), {"model": stream.model(self.implementation)}
+            PendingFit(stream.features, sample, {}), {"model": stream.model(self.implementation)}
         )
-
-
-def _label_names(classes: Any) -> list[str]:
-    """A set has no order of its own, so it is sorted."""
-    if isinstance(classes, str):
-        raise ValueError(f"classes must be a list of names, but it is the string {classes!r}.")
-    names = list(dict.fromkeys(map(str, classes)))
-    return sorted(names) if isinstance(classes, set | frozenset) else names
 
 
 def _same(old: dict[str, Any], new: dict[str, Any]) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 from mlemb.estimators.mixins import Embedding
+from mlemb.estimators.settings import embedding_size
 from mlemb.members import Sample
 from mlemb.methods import plst
 
@@ -31,7 +32,8 @@ class PLST(Embedding):
 
     def configure(self, sample: Sample) -> plst.Config:
         """The settings as the pure method's config."""
-        return plst.Config(float(self.l2), self._size(), self._conditional)
+        size = embedding_size(self.n_components, self.n_labels_)
+        return plst.Config(float(self.l2), size, self._conditional)
 
 
 class CPLST(PLST):

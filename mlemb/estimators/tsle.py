@@ -11,6 +11,7 @@ from mlemb._settings import FLAG, NON_NEGATIVE, SIZE, WIDTHS, Rule, either
 from mlemb.estimators import explanation
 from mlemb.estimators.mixins import Embedding
 from mlemb.estimators.neural import Neural
+from mlemb.estimators.settings import embedding_size
 from mlemb.estimators.validation import check_encoder, check_names
 from mlemb.members import Sample
 from mlemb.methods import tsle
@@ -157,8 +158,8 @@ class TSLE(Embedding, Neural):
 
     def configure(self, sample: Sample) -> tsle.Config:
         """The settings as the pure method's config."""
-        published = min(32, max(self.n_labels_ - 1, 1))
-        size = published if self.n_components == "paper" else self._size() or published
+        asked = None if self.n_components == "paper" else self.n_components
+        size = embedding_size(asked, self.n_labels_) or min(32, max(self.n_labels_ - 1, 1))
         decoder_hidden = (size, 64) if self.decoder_hidden == "paper" else self.decoder_hidden
         return tsle.Config(
             alpha=float(self.alpha),

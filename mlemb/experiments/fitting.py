@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from mlemb.data.errors import one_line
 from mlemb.estimators.any_model import take
-from mlemb.estimators.base import DivergenceError, MultiLabelClassifier, Plan
+from mlemb.estimators.base import DivergenceError, MultiLabelClassifier, PendingFit
 from mlemb.estimators.fit import Job
 from mlemb.experiments import batching
 from mlemb.experiments.planning import Run
@@ -32,7 +32,7 @@ class Attempt:
     outcome: dict[str, Any] = field(default_factory=dict)
     encoder: Any = None
     estimator: Any = None
-    plan: Plan | None = None
+    plan: PendingFit | None = None
     models: dict[str, Any] = field(default_factory=dict)
     batch_sizes: list[int] = field(default_factory=list)
 

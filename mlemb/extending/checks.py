@@ -90,13 +90,13 @@ def _rows_are_independent(model: Any) -> None:
 def _batches(model: Any) -> None:
     """Experiments pad the rows and run the jobs under ``vmap``. Here the padding is not zeros."""
     pair, models = [clone(model), clone(model)], {}
-    plans = [each._begin(X, Y) for each in pair]
-    for name, job in plans[0].jobs.items():
+    pending = [each._begin(X, Y) for each in pair]
+    for name, job in pending[0].jobs.items():
         features = job.data.features + np.float32(3) * (job.data.weights == 0)[:, None]
         littered = job.replace(data=job.data.replace(features=features))
         models[name] = Batcher([job, littered]).fit([job, littered])
-    for i, (each, plan) in enumerate(zip(pair, plans, strict=True)):
-        each._finish(plan, {name: both[i] for name, both in models.items()})
+    for i, (each, fit) in enumerate(zip(pair, pending, strict=True)):
+        each._finish(fit, {name: both[i] for name, both in models.items()})
     _same(pair[0], pair[1], 0.02)
     # A batch rounds otherwise than a single fit, and training can amplify that in the scores.
     if (same := np.mean(pair[0].predict(X_NEW) == model.predict(X_NEW))) < 0.95:
