@@ -408,8 +408,11 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         features, X = fit.features, self._check_features(X, fit.features)
         if fit.host_parts:
             return features.transform(X)
-        is_plain = type(features) is Scaler and not self._has_ties
-        if is_plain and rows.on_device(features).suits_float32:
+        if (
+            type(features) is Scaler
+            and not self._has_ties
+            and rows.on_device(features).suits_float32
+        ):
             features.warn_of_blank_rows(X)
             return sp.csr_array(X) if features.in_bag.any() else X.astype(np.float32, copy=False)
         X = features.transform(X)
