@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.figures import FOLDER
 from benchmarks.speed.timing import seconds, warm_seconds
 from mlemb.cli import shared
-from mlemb.experiments.dataset_model import new_classifier
+from mlemb.workflows.fitting import new_classifier
 
 N_FEATURES, N_LABELS = 500, 50
 
@@ -27,7 +27,7 @@ def measure(method: str, n_rows: int) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     Y = (rng.random((2 * n_rows, N_LABELS)) < 0.06).astype(np.int8)
     X = rng.normal(Y @ rng.normal(0, 0.2, (N_LABELS, N_FEATURES))).astype(np.float32)
-    model = new_classifier(method, None, {}, 0)
+    model = new_classifier(method, {}, 0)
     fit = partial(model.fit, X[:n_rows], Y[:n_rows])
     score = partial(model.score, X[n_rows:], Y[n_rows:])
     return {

@@ -16,10 +16,11 @@ import pandas as pd
 
 from mlemb.cli import shared
 from mlemb.estimators.fit import Job
-from mlemb.experiments import Experiment, Method, batching, tables
+from mlemb.experiments import Experiment, Method, batching
 from mlemb.experiments.fitting import Attempt
 from mlemb.experiments.planning import plan
 from mlemb.experiments.timing import Stopwatch
+from mlemb.workflows import tables
 
 LEARNING_RATES = [5e-4, 1e-3, 2e-3, 4e-3]
 

@@ -18,8 +18,8 @@ from benchmarks.figures import FOLDER, Measured, NotMeasuredError
 from benchmarks.generated.problems import PROBLEMS
 from benchmarks.label_vectors import figures as vector_figures
 from benchmarks.text import figures as text_figures
-from mlemb.experiments import escaping, tables
 from mlemb.experiments.results import as_text
+from mlemb.workflows import escaping, tables
 
 TABLES: dict[str, Callable[..., str]] = {}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from mlemb.cli.shared import writing
+from mlemb.workflows.outputs import writing
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from . import networks as networks
 from . import persistence as persistence
 from . import plots as plots
 from . import training as training
+from . import workflows as workflows
 from .estimators.base import DivergenceError as DivergenceError
 from .estimators.binary_relevance import BinaryRelevance as BinaryRelevance
 from .estimators.c2ae import C2AE as C2AE

@@ -1,7 +1,7 @@
 """Replacing a file whole or not at all."""
 
+import functools
 import os
-import shutil
 import sys
 import time
 import uuid
@@ -11,20 +11,27 @@ from pathlib import Path
 from typing import BinaryIO
 
 _PARTIAL = ".mlemb-{}.partial"
+_UNFINISHED: set[Path] = set()
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place and the mode of ``path`` once the block ends well."""
+def replacing(path: Path, mode: int = 0o777) -> Iterator[BinaryIO]:
+    """A new file that takes the place of ``path`` once the block ends well.
+
+    It has the permissions of the old file, or the usual ones, but never any beyond ``mode``.
+    """
     target = path.resolve()
     partial = target.with_name(_PARTIAL.format(uuid.uuid4().hex))
     _clear_stale(target.parent)
+    _UNFINISHED.add(partial)
     try:
-        with partial.open("xb") as file:
+        old = target.stat().st_mode & mode if target.exists() else None
+        create = functools.partial(os.open, mode=0o666 & mode if old is None else old)
+        with open(partial, "x+b", opener=create) as file:
             with suppress(OSError):  # Where nobody can lock, nobody clears either.
                 _lock(file)
-            if target.exists():
-                shutil.copymode(target, partial)
+            if old is not None:
+                partial.chmod(old)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -35,6 +42,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         # The user knows nothing of the partial file, whose name the error would give.
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
+        with suppress(OSError):
+            partial.unlink()
+        _UNFINISHED.discard(partial)
+
+
+def discard_unfinished() -> None:
+    """Delete the files that are being written, for a process that exits without unwinding."""
+    for partial in list(_UNFINISHED):
         with suppress(OSError):
             partial.unlink()
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 
 from mlemb import cli
-from mlemb.experiments import read_config
+from mlemb.experiments import comparing, read_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -69,7 +70,9 @@ def test_commands_succeed(page, monkeypatch):
     for words in commands(page):
         if words[0] == "compare" and page.name != "README.md":
             # These take minutes, or downloads, so they stop once their experiment is described.
-            assert cli.compare._experiment(cli._parser().parse_args(words)).methods
+            monkeypatch.setattr(comparing, "run", lambda *_, **__: sys.exit("described"))
+            with pytest.raises(SystemExit, match="described"):
+                cli.main(words)
         else:
             assert cli.main([*words, *["--splits", "100"] * (words[0] == "compare")]) == 0
 

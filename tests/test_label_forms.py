@@ -134,7 +134,7 @@ def matrix(data):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.shared, "cache_compilations", lambda: None)
+    monkeypatch.setattr(cli.cache, "turn_on", lambda: None)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from benchmarks.figures import Measured, NotMeasuredError
-from mlemb.experiments import tables
+from mlemb.workflows import tables
 
 _METHODS = ["omikuji", "napkinxc", "dual", "mincost"]
 # Each column's title and decimals.

@@ -1,7 +1,7 @@
 """The ``mlemb`` command.
 
-A subcommand is a module with a docstring, ``add_arguments(parser)`` and ``main(arguments)``, which
-returns the exit status. It imports anything heavy inside ``main``, so that ``--help`` is quick.
+A subcommand is a module with a docstring, ``add_arguments(parser)`` and ``main(**given)``, which
+makes one call and prints its result. Names resolve on first use, so that ``--help`` is quick.
 """
 
 import argparse
@@ -9,30 +9,34 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import mlemb
+from mlemb import _atomic
 from mlemb.cli import (
     add_labels,
+    cache,
     compare,
     describe,
     evaluate,
     fit,
     issues,
+    options,
     predict,
-    reading,
     reasons,
 )
-from mlemb.cli.shared import tell
 from mlemb.data.errors import Message, Option
 from mlemb.estimators.registry import import_plugin
+from mlemb.workflows.outputs import tell
 
 __all__ = ["main"]
 
-_COMMANDS = {
+_COMMANDS: dict[str, Any] = {
     "describe": describe,
     "fit": fit,
     "predict": predict,
@@ -52,9 +56,11 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. A user's mistake is one line, not a traceback."""
-    arguments = _parser().parse_args(argv)
+    arguments = vars(_parser().parse_args(argv))
+    given = {name: value for name, value in arguments.items() if value is not None}
+    command, plugins = _COMMANDS[given.pop("command")], given.pop("plugins", ())
     if argv is None:
-        _collect_seldom()
+        _set_up_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows gives a pipe or a file its local code page, which lacks most characters.
         encoding = None if sys.stdout.isatty() else "utf-8"
@@ -62,19 +68,25 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def report(kind: str, message: object) -> None:
         # A config of `compare` takes the options that it has no flag for, under Python's names.
-        flags = vars(arguments).keys() | {"method", "id", "as"}
+        flags = arguments.keys() | {"method"}
         parts = message.args if isinstance(message, Message) else [message]
         words = (
-            reading.as_flag(p) if isinstance(p, Option) and p.name in flags else p for p in parts
+            options.as_flag(p) if isinstance(p, Option) and p.name in flags else p for p in parts
         )
         tell(f"{kind}: {''.join(map(str, words))}")
 
+    def show_warning(message: object, *details: Any, **more: Any) -> None:
+        if not cache.repair(str(message)):
+            report("warning", message)
+
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: report("warning", message)
-            for source in vars(arguments).get("plugins", ()):
+            warnings.showwarning = show_warning
+            for source in plugins:
                 _import_plugin(source)
-            status = _COMMANDS[arguments.command].main(arguments)
+            if command is not describe:
+                cache.turn_on()
+            status = command.main(**given)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as head, has left. Python would fail to flush again at exit.
@@ -89,13 +101,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         tell("interrupted")
         return 130
-    return status
+    return status or 0
 
 
-def _collect_seldom() -> None:
-    """Importing and tracing make millions of objects that last. Searching them is time lost."""
+def _set_up_process() -> None:
+    # Importing and tracing make millions of objects that last. Searching them is time lost.
     gc.set_threshold(200_000, 50, 100)
     atexit.register(gc.freeze)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _exit_at_once)
+
+
+def _exit_at_once(*details: Any) -> NoReturn:
+    """Shutting Python down crashes while other threads are in compiled code, so it is skipped."""
+    try:
+        _atomic.discard_unfinished()
+        if workers := sys.modules.get("multiprocessing"):
+            for worker in workers.active_children():
+                worker.terminate()
+        with suppress(RuntimeError, OSError):
+            sys.stdout.flush()
+        os.write(2, b"\nmlemb: interrupted\n")
+    finally:
+        os._exit(130)
 
 
 def _import_plugin(source: str) -> None:
@@ -119,13 +147,4 @@ def _parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         module.add_arguments(command)
-        if module is not describe:
-            command.add_argument(
-                "--plugin",
-                action="append",
-                default=[],
-                dest="plugins",
-                metavar="FILE_OR_MODULE",
-                help="your own code that calls mlemb.register; may be repeated",
-            )
     return parser

@@ -7,14 +7,12 @@ Examples:
 """
 
 import argparse
-import dataclasses
 import shlex
 from typing import Any
 
-import mlemb.data
-from mlemb.cli import reading, shared
-from mlemb.data.errors import DataError, Option
-from mlemb.experiments import escaping, tables
+from mlemb import workflows
+from mlemb.cli import options, shared
+from mlemb.workflows import escaping, tables
 
 _FIGURES = {
     "n_rows": ("rows", ","),
@@ -31,46 +29,23 @@ _FIGURES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
-    reading.add_data(parser, labels_help="the label columns, such as Genre, a,b,c, tag_* or last:6")
-    reading.add_kinds(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
+    options.add(parser, "source --labels --kind --json")
 
 
-def main(arguments: argparse.Namespace) -> int:
-    """Read the data and describe them."""
-    from mlemb.data.dataset import present_and_unknown
-    from mlemb.features import table_report as columns
-
-    data = _load(arguments)
-    report = columns.report(data, dict(arguments.kinds))
-    counts = zip(data.label_names, *(m.getnnz(0) for m in present_and_unknown(data.Y)), strict=True)
-    found = dataclasses.asdict(mlemb.data.describe(data)) | {
-        "labels": [{"label": name, "support": int(n), "unknown": int(u)} for name, n, u in counts],
-        "columns": report,
-        "label_candidates": [] if data.label_names else columns.label_candidates(data, report),
-    }
-    if arguments.json:
-        shared.print_json(found)
-        return 0
-    parts = [_figures(data.name, found), shared.column_table(report) if report else ""]
-    parts.append(shared.records(found["labels"]) if data.label_names else _advice(found))
+def main(*, json: bool, **given: Any) -> None:
+    """Print the figures, the columns and the labels."""
+    found = workflows.describe(**given)
+    if json:
+        return shared.print_json(found)
+    parts = [_figures(found), found["columns"] and shared.column_table(found["columns"])]
+    parts.append(shared.records(found["labels"]) if found["labels"] else _advice(found))
     print(*filter(None, parts), sep="\n\n")
-    return 0
 
 
-def _load(arguments: argparse.Namespace) -> "mlemb.data.Dataset":
-    try:
-        return reading.load(arguments)
-    except DataError as error:
-        if arguments.labels is not None or Option("labels") not in error.args:
-            raise
-    return reading.load(arguments, labels=[])
-
-
-def _figures(name: str, found: dict[str, Any]) -> str:
+def _figures(found: dict[str, Any]) -> str:
     shown = list(_FIGURES.items())[: None if found["labels"] else 2]
     rows = [(title, format(found[key], style)) for key, (title, style) in shown]
-    return tables.render([name, ""], [row for row in rows if row[1] != "nan"])
+    return tables.render([found["name"], ""], [row for row in rows if row[1] != "nan"])
 
 
 def _advice(found: dict[str, Any]) -> str:

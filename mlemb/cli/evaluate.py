@@ -12,8 +12,9 @@ Examples:
 import argparse
 from typing import Any
 
-from mlemb.cli import deciding, reading, shared
-from mlemb.experiments import tables
+from mlemb import workflows
+from mlemb.cli import options, shared
+from mlemb.workflows import tables
 
 _MOST_LABELS, _WORST_LABELS = 50, 20
 _TRIAGE = {
@@ -26,38 +27,22 @@ _TRIAGE = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     add = parser.add_argument
-    reading.add_model(parser)
-    reading.add_data(parser, labels_help="the label columns (default: as in the training file)")
+    options.add(parser, "model source --labels --cost --rules --text-model --json --quiet --plugin")
     add(
         "--k",
         type=lambda text: [shared.count(each.strip()) for each in text.split(",")],
-        default=(),
         metavar="K,K",
         help="how many best scored labels count for precision, recall and nDCG (default: 1,3,5,20)",
     )
     formats = [name for name in tables.FORMATS if name != "csv"]
     add("--format", choices=formats, default="terminal", help="of the tables")
-    add("--json", action="store_true", help="print JSON in place of the tables")
-    add("--quiet", action="store_true", help="show no progress")
 
 
-def main(arguments: argparse.Namespace) -> int:
-    """Predict, and compare with the labels that are known."""
-    model = reading.open_model(arguments)
-    data = reading.load(arguments, like=model.like_for_evaluation())
-    if not arguments.quiet:
-        shared.tell(f"predicting {data.Y.shape[0]:,} rows")
-    found = model.evaluate(
-        data, deciding.cost(arguments), arguments.k, progress=not arguments.quiet
-    )
-    if arguments.json:
-        shared.print_json(found)
-    else:
-        _print(found, arguments.format)
-    return 0
-
-
-def _print(found: dict[str, Any], format: str) -> None:
+def main(*, json: bool, format: str, **given: Any) -> None:
+    """Print the tables of sets, of the ranking and of the labels."""
+    found = workflows.evaluate(**given)
+    if json:
+        return shared.print_json(found)
     aim = f", predicted for the cost {found['predicted_for']}" if found["predicted_for"] else ""
     rows = [(f"{name} loss", "lower", value) for name, value in found["costs"].items()]
     rows += [(name, "higher", value) for name, value in found["metrics"].items()]

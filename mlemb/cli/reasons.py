@@ -8,60 +8,44 @@ Examples:
 """
 
 import argparse
+from typing import Any
 
-from mlemb import data
-from mlemb.cli import reading, shared
-from mlemb.experiments import escaping, tables
+from mlemb import workflows
+from mlemb.cli import options, shared
+from mlemb.workflows import escaping, tables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     add = parser.add_argument
-    reading.add_model(parser, takes_cost=False)
-    reading.add_data(parser, labels_help=None)
     add("--row", type=shared.count, required=True, metavar="N", help="the row of DATA to explain")
     add(
         "--label",
         action="append",
-        default=[],
-        dest="explained",
+        dest="names",
         metavar="NAME",
         help="may be repeated (default: the row's predicted labels, or else its best scored one)",
     )
-    add(
-        "--training",
-        metavar="FILE",
-        help="the rows to compare it with (default: the other rows of DATA)",
-    )
-    add("--top", type=shared.count, default=5, metavar="K", help="how many of each (default: 5)")
-    add("--json", action="store_true", help="print JSON in place of the tables")
+    add("--training", metavar="FILE", help="the rows to compare it with (default: those of DATA)")
+    add("--top", type=shared.count, metavar="K", help="how many of each (default: 5)")
+    options.add(parser, "model source --rules --text-model --json --plugin")
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(*, json: bool, **given: Any) -> None:
     """Print two tables for each label."""
-    from mlemb.experiments.explaining import explain_row
-
-    model = reading.open_model(arguments)
-    rows, training = reading.load(arguments, like=model.like()), None
-    if arguments.training:
-        options = reading.options(arguments)
-        training = data.load(arguments.training, **options, like=model.like())
-    found = explain_row(model, rows, arguments.row, arguments.explained, training, arguments.top)
-    if arguments.json:
-        shared.print_json(found)
-        return 0
-    kind = "probability" if hasattr(model.classifier, "predict_proba") else "score"
+    found = workflows.reasons(**given)
+    if json:
+        return shared.print_json(found)
     paragraphs = []
     for each in found:
-        title = f"{each['label']}: {each['decision']}, with a {kind} of {each['score']:.3f}"
-        effects = (
-            (one["column"], one["value"], f"{one['effect']:+.3f}") for one in each["features"]
-        )
+        title = f"{each['label']}: {each['decision']}, with a {each['kind']} of {each['score']:.3f}"
+        effects = ((f["column"], f["value"], f"{f['effect']:+.3f}") for f in each["features"])
         paragraphs += [
             escaping.terminal(title),
             tables.render(["column", "value", "effect"], effects, text_columns=2),
-            escaping.terminal(f"The most similar rows of {(training or rows).name}:"),
+            escaping.terminal(
+                f"The most similar rows of {given.get('training', given['source'])}:"
+            ),
             shared.records(each["similar"]),
         ]
     print(*paragraphs, sep="\n\n")
-    return 0

@@ -32,6 +32,8 @@ class Dataset:
         layout: How the source was read, as plain JSON values. Passing it to ``load`` as ``like``
             lines another file up with this one.
         rules: The hierarchy of a Clus file or of nested Mulan labels, as ``mlemb.Rules``, or None.
+        positions: For a table in a file, each row's position below the header, from 0. Blank rows
+            and others that were left out count. Otherwise None.
     """
 
     X: Any
@@ -42,6 +44,7 @@ class Dataset:
     n_train: int | None = None
     layout: dict[str, Any] = field(default_factory=dict)
     rules: Rules | None = None
+    positions: np.ndarray | None = None
 
     def __repr__(self) -> str:
         rows, features = self.X.shape
@@ -149,14 +152,7 @@ def stacked(train: Dataset, test: Dataset) -> Dataset:
     if (train.X.shape[1], train.Y.shape[1]) != (test.X.shape[1], test.Y.shape[1]):
         raise DataError("the test rows do not have the features and labels of the training rows")
     X, Y = _rows_of_both(train.X, test.X), _rows_of_both(train.Y, test.Y)
-    return replace(train, X=X, Y=Y, n_train=train.Y.shape[0])
-
-
-def counted_from(first: int, data: Dataset) -> Dataset:
-    """Number a table's rows in its index, by which warnings name them."""
-    if not hasattr(data.X, "columns"):
-        return data
-    return replace(data, X=data.X.set_axis(range(first, first + len(data.X))))
+    return replace(train, X=X, Y=Y, n_train=train.Y.shape[0], positions=None)
 
 
 def _rows_of_both(first: Any, second: Any) -> Any:

@@ -80,8 +80,7 @@ def _parse(text: str, separator: str, start: int = 1, **dialect: Any) -> list[Ro
     limit = csv.field_size_limit(MAX_CHARACTERS)  # It is global, and shorter than some documents.
     try:
         for cells in reader:
-            if cells and not lines[reader.line_num - 1].isspace():
-                rows.append((line, cells))
+            rows.append((line, [] if lines[reader.line_num - 1].isspace() else cells))
             line = start + reader.line_num
     except csv.Error as error:
         problem = 'a quotation mark that does not close its field; write one within a field as ""'

@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from mlemb.data import arrays, files, records, spreadsheets, tables
 from mlemb.data.arff import read_arff
 from mlemb.data.arff_syntax import is_arff
@@ -70,12 +72,17 @@ def _read_binary(content: bytes, options: Options) -> Dataset | Grid:
     return spreadsheets.read_excel(content, options)
 
 
-def _frames(blocks: Iterable[list[records.Record]], most: float) -> Iterator[Grid]:
+def _frames(blocks: Iterable[list[records.Record | None]], most: float) -> Iterator[Grid]:
     """Records as tables. A key that earlier records had is a blank in those that lack it."""
     import pandas as pd
 
     names: dict[str, None] = {}
-    for block in [list(chain(*blocks))] if most == math.inf else filter(None, blocks):
-        names |= dict.fromkeys(chain(*block))
-        check_cells(len(block), len(names), "keys")
-        yield tables.as_grid(pd.DataFrame(block, columns=list(names)))
+    start = 0
+    for block in [list(chain(*blocks))] if most == math.inf else blocks:
+        rows = {start + i: row for i, row in enumerate(block) if row is not None}
+        start += len(block)
+        if rows or most == math.inf:
+            names |= dict.fromkeys(chain(*rows.values()))
+            check_cells(len(rows), len(names), "keys")
+            grid = tables.as_grid(pd.DataFrame(list(rows.values()), columns=list(names)))
+            yield replace(grid, positions=np.array(list(rows)))

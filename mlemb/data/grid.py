@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, dropwhile, islice, pairwise
 from typing import Any
 
@@ -14,7 +14,9 @@ from mlemb.data.options import Options
 from mlemb.data.selection import MISSING, fold, unguarded
 
 Row = tuple[int, list[str]]
-"""A line number and the cells that start on that line."""
+"""A line number and the cells that start on that line. A blank row has none."""
+_Placed = tuple[int, int, list[str]]
+"""A line number, the position among all rows, and the cells."""
 
 SAMPLE_ROWS = 100
 _CELLS_AT_ONCE = 100_000
@@ -26,13 +28,17 @@ _INVISIBLE = " \t\n\r\x0b\x0c\xa0\u2007\u2009\u202f\u3000\u200b\u200e\u200f\ufef
 
 @dataclass(frozen=True)
 class Grid:
-    """Named columns of text, or those of a DataFrame, and each row's number for messages."""
+    """Named columns of text, or those of a DataFrame.
+
+    ``lines`` numbers the rows for messages, and ``positions`` is as in ``Dataset``.
+    """
 
     names: list[str]
     columns: list[Any]
-    lines: Sequence[int]
+    lines: Sequence[int] | np.ndarray
     separator: str | None = None
     frame: Any = None
+    positions: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for name, count in Counter(self.names).items():
@@ -43,7 +49,7 @@ class Grid:
         """The same rows with fewer columns."""
         names, columns = [self.names[i] for i in positions], [self.columns[i] for i in positions]
         frame = None if self.frame is None else self.frame.iloc[:, positions]
-        return Grid(names, columns, self.lines, self.separator, frame)
+        return replace(self, names=names, columns=columns, frame=frame)
 
     def where(self, row: int, position: int) -> str:
         """The place of a cell, for a message."""
@@ -52,11 +58,10 @@ class Grid:
 
 
 def tidy(rows: Iterable[Row]) -> Iterator[Row]:
-    """Strips every cell and drops the rows that are then empty, but for a lone empty field."""
+    """Strips every cell. A row that is then empty is blank, but for a lone empty field."""
     for line, cells in rows:
         cells = [cell.strip(_INVISIBLE) for cell in cells]
-        if any(cells) or len(cells) == 1:
-            yield line, cells
+        yield line, cells if any(cells) or len(cells) == 1 else []
 
 
 def expected_names(options: Options) -> set[str]:
@@ -73,20 +78,26 @@ def expected_names(options: Options) -> set[str]:
 def make_grids(rows: Iterator[Row], options: Options, most: float) -> Iterator[Grid]:
     """Finds the header in tidy rows, and gathers those below in blocks of about ``most`` cells."""
     rows = dropwhile(lambda row: row[0] < (options.header or 0) or not any(row[1]), rows)
-    first = list(islice(rows, SAMPLE_ROWS))
-    if not (sample := [row for row in first if any(row[1])]):
+    filled = ((line, place, cells) for place, (line, cells) in enumerate(rows) if cells)
+    first = list(islice(filled, SAMPLE_ROWS))
+    if not (sample := [(line, cells) for line, _, cells in first if any(cells)]):
         raise DataError("there are no rows")
     expected, header, line = expected_names(options), [""] * len(sample[0][1]), 0
     if options.header != 0:
         line, header = sample[0 if options.header else _find_header(sample, expected)]
-    body = _fitted(chain((row for row in first if row[0] > line), rows), header)
+    start = max((place + 1 for at, place, _ in first if at <= line), default=0)
+    body = _fitted(chain((row for row in first if row[0] > line), filled), header)
     names = [unguarded(" ".join(name.split())) or f"column {i}" for i, name in enumerate(header, 1)]
-    for cells, lines, is_first, is_last in _blocks(body, len(header), most):
+    for cells, numbers, is_first, is_last in _blocks(body, len(header), most):
+        lines, places = np.array(numbers).T
         if options.header is None:
-            cells, lines = _without_margins(cells, lines, is_first, is_last)
+            rest = _within_margins(cells, lines, is_first, is_last)
+            cells, lines, places = cells[rest], lines[rest], places[rest]
         is_used = (cells != "").any(0)
         keep = [i for i, name in enumerate(header) if name or is_used[i] or names[i] in expected]
-        yield Grid([names[i] for i in keep], [cells[:, i] for i in keep], lines)
+        yield Grid(
+            [names[i] for i in keep], [cells[:, i] for i in keep], lines, positions=places - start
+        )
 
 
 def _find_header(sample: list[Row], expected: set[str]) -> int:
@@ -144,10 +155,10 @@ def _holds_tags(name: str, column: Sequence[str]) -> bool:
     return len(below) > 1 and own <= below and bool(own & whole) and not _NUMBER.fullmatch(name)
 
 
-def _fitted(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
+def _fitted(rows: Iterable[_Placed], header: list[str]) -> Iterator[_Placed]:
     width = len(header)
     named = max((i + 1 for i, name in enumerate(header) if name), default=width)
-    for line, cells in rows:
+    for line, place, cells in rows:
         # Files joined end to end repeat the header. An empty field is a row only in one column.
         if (cells == header and any(header)) or (cells == [""] and width > 1):
             continue
@@ -155,31 +166,29 @@ def _fitted(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
             problem = f"line {line} has {len(cells)} fields, but the header has {named}"
             advice = "; correct it, or set ", Option("separator"), " or ", Option("header")
             raise DataError(problem, *advice)
-        yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+        yield line, place, cells if len(cells) == width else (cells + [""] * width)[:width]
 
 
-def _blocks(rows: Iterator[Row], width: int, most: float) -> Iterator[tuple[Any, ...]]:
-    """Cells, lines, and whether the block is the first and the last. The last is never short."""
+def _blocks(rows: Iterator[_Placed], width: int, most: float) -> Iterator[tuple[Any, ...]]:
+    """Cells, lines with positions, and whether it is the first block and the last (never short)."""
     size, is_first = max(_CELLS_AT_ONCE // width, 2 * SAMPLE_ROWS), True
     parts: list[np.ndarray] = []
-    lines: list[int] = []
+    lines: list[tuple[int, int]] = []
     while part := list(islice(rows, size)):
         if len(lines) * width >= most and len(part) > SAMPLE_ROWS:
             yield np.concatenate(parts), lines, is_first, False
             parts, lines, is_first = [], [], False
-        lines += [line for line, _ in part]
+        lines += [(line, place) for line, place, _ in part]
         check_cells(len(lines), width, "columns")
         # NumPy's strings take a quarter of the memory of Python's.
-        parts.append(np.array([cells for _, cells in part], np.dtypes.StringDType()))
+        parts.append(np.array([cells for _, _, cells in part], np.dtypes.StringDType()))
     if not lines:
         raise DataError("there are no rows below the header")
     yield np.concatenate(parts), lines, is_first, True
 
 
-def _without_margins(
-    cells: np.ndarray, lines: list[int], top: bool, bottom: bool
-) -> tuple[np.ndarray, list[int]]:
-    """Drops a row of units under the header, and totals and notes under the table."""
+def _within_margins(cells: np.ndarray, lines: np.ndarray, top: bool, bottom: bool) -> slice:
+    """All but a row of units under the header, and totals and notes under the table."""
     start, end = 0, len(lines)
     if top and end > 2 and any(cells[0]) and _is_units(cells[:SAMPLE_ROWS].tolist()):
         warn(f"line {lines[0]} is taken for a row of units", *_LEFT_OUT)
@@ -187,7 +196,7 @@ def _without_margins(
     while bottom and end - start > 2 and _is_footer(cells[start:end][-SAMPLE_ROWS:].tolist()):
         end -= 1
         warn(f"line {lines[end]} is taken for a total or a note", *_LEFT_OUT)
-    return cells[start:end], lines[start:end]
+    return slice(start, end)
 
 
 def _is_units(rows: list[list[str]]) -> bool:

@@ -38,7 +38,8 @@ def merged(data: Dataset, key: str) -> Dataset:
             raise DataError(
                 f"the rows of {show(keys.iloc[differs.argmax()])} differ in {show(name)}"
             )
-    return replace(data, X=data.X.iloc[firsts].reset_index(drop=True), Y=as_labels(Y))
+    X = data.X.iloc[firsts].reset_index(drop=True)
+    return replace(data, X=X, Y=as_labels(Y), positions=None)
 
 
 def warn_if_long(data: Dataset) -> None:

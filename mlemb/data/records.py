@@ -31,27 +31,28 @@ def is_fasttext(text: str, options: Options) -> bool:
     return 2 * sum(bool(re.search(r"(^| )__label__", line)) for line in lines) > len(lines)
 
 
-def read_fasttext(text: str) -> list[Record]:
-    """The ``text`` of each line, and its ``labels`` if any line has one."""
-    lines = [line for line in text.split("\n") if line.strip()]
+def read_fasttext(text: str) -> list[Record | None]:
+    """The ``text`` of each line, and its ``labels`` if any line has one. A blank line is None."""
     has_labels = bool(_LABEL.search(text))
     return [
         {"text": " ".join(_LABEL.sub("", line).split())}
         | ({"labels": _LABEL.findall(line)} if has_labels else {})
-        for line in lines
+        if line.strip()
+        else None
+        for line in text.split("\n")
     ]
 
 
-def read_json(pieces: Iterator[str], options: Options) -> Iterator[list[Record]]:
-    """The records of JSON Lines a piece at a time, or those of one document."""
+def read_json(pieces: Iterator[str], options: Options) -> Iterator[list[Record | None]]:
+    """The records of one document, or of JSON Lines a piece at a time. A blank line is None."""
     text, names = next(pieces), expected_names(options)
     if not re.match(r"\s*+(\{.*\}|\[.*\])[ \t]*+\n\s*+[\[{]", text):
         yield [_flat(row, names) for row in _rows(_loads("".join(chain([text], pieces)), 1))]
         return
     start = 1
     for piece in chain([text], pieces):
-        lines = enumerate(piece.split("\n"), start)
-        yield [_flat(_loads(line, number), names) for number, line in lines if line.strip()]
+        lines = enumerate(piece.removesuffix("\n").split("\n"), start)
+        yield [_flat(_loads(line, at), names) if line.strip() else None for at, line in lines]
         start += piece.count("\n")
 
 

@@ -65,7 +65,8 @@ def read_excel(content: bytes, options: Options) -> Grid:
     width = max(map(len, rows.values()), default=0)
     check_expansion(8 * width * len(rows), len(content))
     padded = (
-        (line, cells + [""] * (width - len(cells))) for line, cells in rows.items() if any(cells)
+        (line, cells + [""] * (width - len(cells)) if any(cells) else [])
+        for line, cells in rows.items()
     )
     return next(make_grids(tidy(padded), options, math.inf))
 

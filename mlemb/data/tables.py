@@ -49,7 +49,7 @@ def read_table(grid: Grid, options: Options) -> Dataset:
         _typed(grid, rest, options) if grid.frame is None else (grid.frame.iloc[:, rest], None)
     )
     layout |= {"decimal": decimal, "separator": grid.separator, **_column_kinds(X)}
-    data = Dataset(X, Y, list(X.columns), label_names, layout=layout)
+    data = Dataset(X, Y, list(X.columns), label_names, layout=layout, positions=grid.positions)
     if options.key is not None and (
         not options.like or locate([options.key], grid.names) != [None]
     ):

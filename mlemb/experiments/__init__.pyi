@@ -1,3 +1,4 @@
+from .comparing import compare as compare
 from .config import read_config as read_config
 from .description import Data as Data
 from .description import Experiment as Experiment

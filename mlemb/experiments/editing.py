@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from mlemb.experiments.description import Experiment
+from mlemb.workflows.building import build
 
 
 def select(
@@ -24,8 +25,6 @@ def override(experiment: Experiment, settings: Mapping[str, Any], **fields: Any)
     """Change fields, and give each method those of the settings that it has."""
     if not settings:
         return replace(experiment, **fields)
-    from mlemb.experiments.building import build  # It imports JAX.
-
     methods, unused = [], set(settings)
     for method in experiment.methods:
         known = build(method.estimator, method.settings, paper=method.paper).get_params()

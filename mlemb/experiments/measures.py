@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from scipy.stats import rankdata
 
-from mlemb.experiments.building import imported
 from mlemb.experiments.description import Experiment, Metric, require_distinct
 from mlemb.functional import costs, metrics
+from mlemb.workflows.building import imported
 
 _OF_SETS = {
     each.__name__: each for each in (metrics.micro_f1, metrics.macro_f1, metrics.example_f1)

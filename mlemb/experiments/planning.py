@@ -15,13 +15,13 @@ from sklearn.pipeline import Pipeline
 from mlemb.data import Dataset
 from mlemb.estimators.any_model import named_like, reads_text, seeded
 from mlemb.experiments import protocols
-from mlemb.experiments.building import build, unfitted_copy
 from mlemb.experiments.description import Experiment, Method, require_distinct
 from mlemb.experiments.identity import describe, digest
 from mlemb.experiments.measures import Measure, measures_of
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.functional import costs
 from mlemb.rules import Rules
+from mlemb.workflows.building import build, unfitted_copy
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from mlemb.experiments import tables
+from mlemb.workflows import tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlemb.experiments import tables
 from mlemb.experiments.ranking import Ranking, rank
+from mlemb.workflows import tables
 
 _CELL = ["dataset", "method", "metric"]
 _TIMES = {"fit_seconds": "fit s", "compile_seconds": "compiling s", "predict_seconds": "predict s"}

@@ -9,13 +9,14 @@ import pandas as pd
 from tqdm import tqdm
 
 from mlemb.data.catalogue import cache_folder
-from mlemb.experiments import escaping, hosts
+from mlemb.experiments import hosts
 from mlemb.experiments.description import Experiment
 from mlemb.experiments.fitting import carry_out
 from mlemb.experiments.identity import digest
 from mlemb.experiments.planning import Run, plan
 from mlemb.experiments.results import Results
 from mlemb.experiments.store import Store, require_unaltered
+from mlemb.workflows import escaping
 
 _FIGURES = ("test", "validation", "expected", "predict_seconds")
 _FACTS = ("fit_seconds", "compile_seconds", "batch_size", "device", "status")

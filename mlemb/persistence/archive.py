@@ -1,4 +1,7 @@
-"""The container of a model file: an uncompressed zip whose header has each member's checksum."""
+"""The container of a model file: an uncompressed zip whose header has each member's checksum.
+
+The zip's comment, which ends the file, is the checksum of all bytes before it.
+"""
 
 import hashlib
 import json
@@ -20,24 +23,37 @@ VERSION = 2
 MAX_JSON_BYTES = 256 * 2**20
 
 _HEADER = "mlemb.json"
-_ZIP_START = b"PK\x03\x04"
+_ZIP_START, _ZIP_END = b"PK\x03\x04", b"PK\x05\x06"
+_END_BYTES, _COMMENT_BYTES, _CHUNK = 22, 64, 2**20
 
 
 class ModelFileError(ValueError):
     """A model that cannot be saved, or a file that cannot be loaded. The message says why."""
 
 
-def write(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
+def write(path: Path, members: Iterable[tuple[str, bytes]], mode: int) -> None:
     """Write the members and their header. Until all is on the disk, an old file stays whole."""
     if path.exists() and not path.is_file():
         raise ModelFileError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        checksums = {}
-        for name, content in members:
-            _add(archive, name, content)
-            checksums[name] = hashlib.sha256(content).hexdigest()
-        header = {"version": VERSION, "mlemb": __version__, "sha256": checksums}
-        _add(archive, _HEADER, json_bytes(header))
+    with replacing(path, mode) as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            checksums = {}
+            for name, content in members:
+                _add(archive, name, content)
+                checksums[name] = hashlib.sha256(content).hexdigest()
+            header = {"version": VERSION, "mlemb": __version__, "sha256": checksums}
+            _add(archive, _HEADER, json_bytes(header))
+            archive.comment = bytes(_COMMENT_BYTES)
+        file.write(_checksum_before_comment(file))
+
+
+def _checksum_before_comment(file: BinaryIO) -> bytes:
+    """It leaves the file at the comment."""
+    size, checksum = file.seek(-_COMMENT_BYTES, os.SEEK_END), hashlib.sha256()
+    file.seek(0)
+    for start in range(0, size, _CHUNK):
+        checksum.update(file.read(min(_CHUNK, size - start)))
+    return checksum.hexdigest().encode()
 
 
 def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
@@ -58,8 +74,8 @@ def json_bytes(value: Any) -> bytes:
 class Reader:
     """Checked access to the members of an open model file."""
 
-    def __init__(self, archive: zipfile.ZipFile, size: int) -> None:
-        self._archive = archive
+    def __init__(self, archive: zipfile.ZipFile, file: BinaryIO) -> None:
+        self._archive, self._file, size = archive, file, os.fstat(file.fileno()).st_size
         if _HEADER not in archive.namelist():
             raise ModelFileError(f"it is a zip file without {_HEADER}, and so no mlemb model")
         # Without compression or overlap, the members take no more memory than the file has bytes.
@@ -77,6 +93,14 @@ class Reader:
         self._checksums = header["sha256"]
         if sorted(archive.namelist()) != sorted([_HEADER, *self._checksums]):
             raise ModelFileError("it was altered: members were added, removed or renamed")
+
+    def check_whole(self) -> None:
+        """Refuse damage anywhere. An older file has no comment: only its members are covered."""
+        self._file.seek(-_END_BYTES, os.SEEK_END)
+        if (end := self._file.read()).startswith(_ZIP_END) and end.endswith(b"\0\0"):
+            return
+        if _checksum_before_comment(self._file) != self._file.read():
+            raise ModelFileError("it is cut short or damaged. Copy or save it again")
 
     def newer(self, what: str) -> ModelFileError:
         """The error for something in the file that this release does not know."""
@@ -114,7 +138,7 @@ def reading(path: Path) -> Iterator[Reader]:
     with path.open("rb") as file:
         try:
             with _open_zip(file) as archive:
-                yield Reader(archive, os.fstat(file.fileno()).st_size)
+                yield Reader(archive, file)
         except ModelFileError as error:
             raise ModelFileError(f"Cannot load {path}: {error}.") from error.__cause__
         except MemoryError:

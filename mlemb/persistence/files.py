@@ -24,7 +24,11 @@ _MODEL, _METADATA = "model.json", "metadata.json"
 
 
 def save(
-    model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    metadata: dict[str, Any] | None = None,
+    mode: int = 0o777,
 ) -> None:
     """Write a fitted model to one file. If that fails or is interrupted, an old file stays whole.
 
@@ -36,12 +40,13 @@ def save(
         model: An mlemb estimator or ``TableEncoder``, or a pipeline that ends in one.
         path: The file, by custom ``*.mlemb``.
         metadata: Plain JSON values, which ``mlemb.persistence.read_metadata`` gives back.
+        mode: The widest permissions that the file may have, such as ``0o600``.
 
     Raises:
         ModelFileError: If the model or the metadata hold something that a file cannot.
     """
     _check_model(model)
-    archive.write(Path(path), _members(model, _metadata_bytes(metadata)))
+    archive.write(Path(path), _members(model, _metadata_bytes(metadata)), mode)
 
 
 def load(
@@ -71,6 +76,7 @@ def load(
     if not isinstance(text_model, TextModel | None):
         text_model = TextModel.load(text_model)
     with archive.reading(Path(path)) as reader:
+        reader.check_whole()
         content = reader.json(_MODEL)
         own.check_given(content["needs"], trusted, functions)
         estimators = own.unpack(reader, trusted) if content["needs"]["types"] else []

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from mlemb._extras import require
-from mlemb.experiments import escaping
+from mlemb.workflows import escaping
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -38,7 +38,7 @@ def run(tmp_path, monkeypatch, capsys):
     """Runs the words of its first argument, then any others as they are."""
     monkeypatch.chdir(tmp_path)
     # That setting is for a whole process, and would outlive the test.
-    monkeypatch.setattr(cli.shared, "cache_compilations", lambda: None)
+    monkeypatch.setattr(cli.cache, "turn_on", lambda: None)
 
     def run(words, *others):
         try:

@@ -28,9 +28,11 @@ def notes(run):
 def test_new_labels_follow_the_old(run, notes, options):
     assert run(f"fit notes.csv --labels tags -o m.mlemb {options}").status == 0
     before = Path("m.mlemb").read_bytes()
+    Path("m.mlemb").chmod(0o600)
     added = run("add-labels m.mlemb --descriptions new.csv --label cow -o n.mlemb --json").json
     assert added["appended_labels"] == ["007", "cow"]
     assert Path("m.mlemb").read_bytes() == before
+    assert Path("n.mlemb").stat().st_mode == Path("m.mlemb").stat().st_mode
     found = run("predict n.mlemb notes.csv --scores --json").json
     assert found["labels"] == added["labels"] == [*OLD, "007", "cow"]
     assert mlemb.load("n.mlemb").predict(pd.read_csv("notes.csv")).shape == (100, 6)
@@ -52,7 +54,7 @@ def test_a_model_is_replaced_only_on_success(run, notes):
     ("options", "cause"),
     [
         ("--label cow -o n.mlemb", "A PLST model cannot take new labels"),
-        ("-o n.mlemb", "--descriptions FILE or --label NAME"),
+        ("-o n.mlemb", "--descriptions or --label"),
         ("--label= -o n.mlemb", "not blank"),
         ("--label cow --label Cow -o n.mlemb", "more than once"),
         ("--label 007 --descriptions new.csv -o n.mlemb", "more than once"),

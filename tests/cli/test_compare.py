@@ -83,7 +83,6 @@ def test_a_failed_method_leaves_the_others_and_sets_the_status(compare):
         ("digits --batch-size 0", "at least 1"),
         ("digits --ranks", "at least two"),
         ("digits --output absent/runs.csv", "no folder"),
-        ("mine.csv --output ./mine.csv", "overwrite"),
     ],
 )
 def test_a_mistake_is_one_line(compare, arguments, message):
@@ -92,3 +91,7 @@ def test_a_mistake_is_one_line(compare, arguments, message):
     assert output == ""
     assert len(errors.splitlines()) == 1
     assert message in errors
+
+
+def test_the_output_is_never_an_input(compare, pets):
+    assert "overwrite" in compare("pets.csv", "--output", "./pets.csv").error

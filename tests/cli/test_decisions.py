@@ -56,7 +56,7 @@ def test_prices_rules_and_top_k(run, tickets):
         assert message in run("predict m few.csv --cost prices.csv").error
     assert "overwrite" in run("predict m few.csv --cost prices.csv -o prices.csv").error
     assert (
-        "no rules" in run("fit few.csv --labels tags --method plst --rules rules.toml -o m").error
+        "not plst" in run("fit few.csv --labels tags --method plst --rules rules.toml -o m").error
     )
 
 

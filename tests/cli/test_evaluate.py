@@ -1,14 +1,12 @@
 """``mlemb evaluate``."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
 
 import mlemb
-from mlemb.experiments import dataset_model
+from mlemb.workflows import evaluation
 
 pytestmark = pytest.mark.filterwarnings("default:.*(count as missed|never true or predicted)")
 
@@ -119,10 +117,10 @@ def test_bands_follow_the_training_counts(run, subjects):
 
 
 def test_an_old_model_has_no_bands(run, fitted):
-    model = dataset_model.DatasetModel.read(Path("m.mlemb"))
-    vars(model.classifier).pop("label_counts_", None)
-    data = mlemb.data.load("pets.csv", like=model.like_for_evaluation())
-    found = model.evaluate(data)
+    model = mlemb.load("m.mlemb")
+    del model[-1].label_counts_
+    mlemb.save(model, "m.mlemb", metadata=mlemb.persistence.read_metadata("m.mlemb"))
+    found = mlemb.workflows.evaluate("m.mlemb", "pets.csv")
     assert "by_frequency" not in found
     assert [name for name in found["ranking"] if "ndcg" in name] == ["ndcg@1", "ndcg@3"]
 
@@ -160,7 +158,7 @@ def test_top_k_lists_tags_best_first(run, subjects, options):
 
 
 def test_a_long_run_shows_a_bar_unless_quiet(run, fitted, monkeypatch):
-    monkeypatch.setattr(dataset_model, "_PROGRESS_AFTER_SECONDS", 0)
+    monkeypatch.setattr(evaluation, "_PROGRESS_AFTER_SECONDS", 0)
     assert "/60" in run("evaluate m.mlemb pets.csv").err
     assert not run("evaluate m.mlemb pets.csv --quiet").err
 

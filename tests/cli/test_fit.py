@@ -1,6 +1,7 @@
 """``mlemb fit``."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
 
 import mlemb
-from mlemb.experiments.dataset_model import DatasetModel, new_classifier
+from mlemb.estimators import registry
+from mlemb.workflows.fitting import fit_dataset, new_classifier
 
 ARFF = "@relation 'r: -C 2'\n@attribute a {0,1}\n@attribute b {0,1}\n"
 ARFF += "@attribute x numeric\n@attribute y numeric\n@data\n"
@@ -33,14 +35,15 @@ def test_settings_and_kinds_reach_the_model(run, pets):
 
 
 def test_the_cost_and_the_seed_have_defaults():
-    usual, other = new_classifier("facle", None, {}, 0), new_classifier("clems", "rank", {}, 7)
+    usual, other = new_classifier("facle", {}, 0), new_classifier("clems", {}, 7, cost="rank")
     assert (usual.cost, usual.random_state, other.cost, other.random_state) == ("f1", 0, "rank", 7)
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--method plst --cost f1", "plst is not fitted for a cost"),
+        ("--method plst --cost f1", "--cost is for mincost, facle, dcle, clems, not plst"),
+        ("--method plst --time-limit 30", "not plst"),
         ("--cost acuracy", "Unknown cost"),
         ("--set cost=[1]", "Unknown cost"),
         ("--cost f1 --set cost=rank", "once"),
@@ -141,14 +144,44 @@ def test_groups_reach_the_fit_and_are_no_feature():
         {"shop": ["a", "b", "a", None, None], "x": np.arange(5) / 2, "y": [0, 1] * 2 + [1]}
     )
     data = mlemb.data.load(table, labels="y")
-    model = DatasetModel.fit(Grouped(), data, {}, groups="Shop")
+    model = fit_dataset(Grouped(), data, {}, groups="Shop")
     assert model.classifier.seen_ == (1, [0, 1, 0, 5, 6])
     assert model.estimator[0].transform(table[["x"]]).shape == (5, 1)
     with pytest.raises(ValueError, match="DummyClassifier takes no groups"):
-        DatasetModel.fit(DummyClassifier(), data, {}, groups="shop")
+        fit_dataset(DummyClassifier(), data, {}, groups="shop")
 
 
 def test_the_column_of_groups_is_not_needed_to_predict(run, pets):
     assert run("fit pets.csv --labels tags --method plst --groups animal -o m.mlemb").status == 0
     pets[["weight"]].to_csv("new.csv", index=False)
     assert len(run("predict m.mlemb new.csv --json").json["rows"]) == 60
+
+
+def test_the_time_limit_reaches_a_method_that_has_one(run, pets, monkeypatch):
+    @dataclass
+    class Hurried(BaseEstimator):
+        time_limit: float | None = None
+
+        def fit(self, X, y):
+            raise ValueError(f"I have {self.time_limit} s.")
+
+    monkeypatch.setitem(registry.METHODS, "hurried", registry.Entry("", "Hurried", cls=Hurried))
+    fit = "fit pets.csv --labels tags -o m.mlemb --method"
+    assert "I have 1.5 s." in run(fit, "hurried", "--time-limit", 1.5).error
+    assert "I have None s." in run(fit, "hurried").error
+    error = run(fit, "tsle", "--time-limit", 30).error
+    assert error.startswith("mlemb: error: --time-limit is for ")
+    assert error.endswith("hurried, not tsle.")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs permission bits")
+@pytest.mark.parametrize("old", [None, 0o666])
+@pytest.mark.parametrize(("data", "widest"), [(0o600, 0o600), (0o440, 0o640), (0o666, 0o666)])
+def test_a_model_is_no_more_open_than_its_training_file(run, pets, data, widest, old):
+    usual, model = Path("pets.csv").stat().st_mode, Path("m.mlemb")
+    Path("pets.csv").chmod(data)
+    if old:
+        model.touch()
+        model.chmod(old)
+    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert model.stat().st_mode & 0o777 == (old or usual) & widest

@@ -3,7 +3,7 @@
 import pytest
 
 from mlemb.data import dataset
-from mlemb.experiments import dataset_model
+from mlemb.workflows import dataset_model, evaluation
 
 
 @pytest.mark.parametrize(
@@ -21,5 +21,5 @@ def test_sparse_labels_change_no_output(run, fitted, monkeypatch, command):
     assert expected.status == 0
     monkeypatch.setattr(dataset, "MAX_LABEL_CELLS", 0)
     monkeypatch.setattr(dataset_model, "_BLOCK_LABELS", 100)
-    monkeypatch.setattr(dataset_model, "_BLOCK_ROWS", 25)
+    monkeypatch.setattr(evaluation, "_BLOCK_ROWS", 25)
     assert run(command).out == expected.out

@@ -1,6 +1,7 @@
 """``mlemb predict``."""
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -57,12 +58,63 @@ def test_an_unused_column_may_change_its_type(run, pets):
 
 def test_formulas_stay_text(run, pets):
     pets["tags"] = pets["tags"].str.replace("big", "=1+1")
-    pets.assign(id="@" + pets["id"]).to_csv("pets.csv", index=False)
+    pets.to_csv("pets.csv", index=False)
     assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
-    out = as_text(io.StringIO(run("predict m.mlemb pets.csv --id id").out))
-    assert out["id"][0] == "'@000"
+    out = as_text(io.StringIO(run("predict m.mlemb pets.csv").out))
     assert set(out["tags"]) == {"'=1+1|barks", "'=1+1|purrs", "barks", "purrs"}
     assert run("predict m.mlemb pets.csv --as indicators").out.startswith("'=1+1,barks,purrs\n")
+
+
+@pytest.mark.parametrize("odd", ["=1+1", "+a", "-x7Qk", "@ann", "a\x1bb"])
+def test_an_id_stays_itself_or_the_command_names_a_format_for_it(run, fitted, pets, odd):
+    ids = ["-12", "+4912", "-0.50", "007", odd]
+    pets[:4].assign(id=ids[:4]).to_csv("new.csv", index=False)
+    assert list(as_text(io.StringIO(run("predict m.mlemb new.csv --id id").out))["id"]) == ids[:4]
+    pets[:5].assign(id=ids).to_csv("new.csv", index=False)
+    assert "--jsonl" in run("predict m.mlemb new.csv --id id -o out.csv").error
+    assert not Path("out.csv").exists()
+    assert "--json" in run("issues new.csv --labels tags --id id").error
+    lines = run("predict m.mlemb new.csv --id id --jsonl").out.splitlines()
+    assert [json.loads(line)["id"] for line in lines] == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("commas.csv", "weight,animal\n12.5,cat\n,\n , \n2.5,dog\n,\n"),
+        ("empty.csv", "My pets\n\nweight,animal\n12.5,cat\n\n\n2.5,dog\n\n"),
+        ("joined.tsv", "weight\tanimal\n12.5\tcat\n\t\nweight\tanimal\n2.5\tdog\n"),
+        ("a.jsonl", '{"weight": 12.5, "animal": "cat"}\n\n \n{"weight": 2.5, "animal": "dog"}\n\n'),
+        ("a.xlsx", ""),
+    ],
+)
+def test_a_blank_row_keeps_its_place_and_changes_no_other(run, fitted, name, text):
+    table = pd.DataFrame({"weight": [12.5, None, None, 2.5], "animal": ["cat", None, None, "dog"]})
+    Path(name).write_text(text) if text else table.to_excel(name, index=False)
+    table.dropna().to_csv("full.csv", index=False)
+    predict = "predict m.mlemb --id animal --scores"
+    header, first, last = run(predict, "full.csv").out.splitlines()
+    assert run(predict, name).out.splitlines() == [header, first, ",,,,", ",,,,", last]
+    rows = run(predict, name, "--json").json["rows"]
+    assert [row["labels"] for row in rows] == [["big", "purrs"], None, None, ["barks"]]
+
+
+def test_a_blank_line_of_text_keeps_its_place(run):
+    lines = "__label__cat it purrs all day {}\n__label__dog it barks all night {}\n"
+    Path("train.txt").write_text("".join(lines.format(i, i) for i in range(20)))
+    assert run("fit train.txt --method plst -o m.mlemb").status == 0
+    Path("new.txt").write_text("it purrs all day\n\nit barks all night\n")
+    rows = mlemb.workflows.predict("m.mlemb", "new.txt")["rows"]
+    assert [row["labels"] for row in rows] == [["cat"], None, ["dog"]]
+
+
+def test_the_file_behind_standard_input_is_not_overwritten(run, fitted, monkeypatch):
+    before = Path("pets.csv").read_bytes()
+    with Path("pets.csv").open() as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert "overwrite the input" in run("predict m.mlemb - -o pets.csv").error
+        assert run("predict m.mlemb - -o out.csv").status == 0
+    assert (Path("pets.csv").read_bytes(), len(as_text("out.csv"))) == (before, 60)
 
 
 def test_a_tag_that_holds_the_separator_is_written_in_a_list(run, pets):
@@ -160,3 +212,13 @@ def test_blocks_give_what_the_whole_file_gives(run, fitted, pets, name):
     assert run(f"predict m.mlemb {name} --id id --as indicators -o out.csv").status == 0
     expected = np.c_[big["id"], big["tags"].str.get_dummies()]
     np.testing.assert_array_equal(pd.read_csv("out.csv"), expected)
+
+
+@pytest.mark.parametrize("name", ["big.csv", "big.jsonl"])
+def test_blank_rows_keep_their_places_between_blocks(run, fitted, pets, name):
+    big = pd.concat([pets] * 600).assign(id=range(0, 72_000, 2))
+    text = big.to_csv(index=False) if "csv" in name else big.to_json(orient="records", lines=True)
+    Path(name).write_text(text.replace("\n", "\n\n").replace("tags\n\n", "tags\n"))
+    assert run(f"predict m.mlemb {name} --id id -o out.csv").status == 0
+    expected = [str(i) if i % 2 == 0 else "" for i in range(71_999)]
+    assert as_text("out.csv")["id"].tolist() == expected

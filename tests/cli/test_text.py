@@ -11,7 +11,7 @@ from sklearn.dummy import DummyClassifier
 
 import mlemb
 from mlemb.data import dataset
-from mlemb.experiments.dataset_model import DatasetModel
+from mlemb.workflows.fitting import fit_dataset
 
 FIT = 'fit notes.csv --labels tags -o m.mlemb --set members=["ngrams","keywords","mentions"]'
 
@@ -67,7 +67,7 @@ def test_described_tags_with_no_rows_are_appended(run, notes, monkeypatch, most_
 
     monkeypatch.setattr(dataset, "MAX_LABEL_CELLS", most_cells)
     data = mlemb.data.load("notes.csv", labels="tags")
-    model = DatasetModel.fit(Described({"cow": ["a calf"], "cat": [], "ant": []}), data, {})
+    model = fit_dataset(Described({"cow": ["a calf"], "cat": [], "ant": []}), data, {})
     y = model.classifier.y_
     assert list(y) == model.labels == ["bird", "cat", "dog", "red", "cow", "ant"]
     assert y.to_numpy().sum(0).tolist() == [*notes["tags"].str.get_dummies().sum(), 0, 0]

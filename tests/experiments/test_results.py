@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from mlemb.experiments import Results, escaping, tables
+from mlemb.experiments import Results
+from mlemb.workflows import escaping, tables
 
 
 def results_of(values, is_cost=True):

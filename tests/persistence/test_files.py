@@ -99,20 +99,19 @@ def test_a_truncated_file_is_refused(saved):
             mlemb.load(saved)
 
 
-def test_a_flipped_bit_is_refused_or_changes_nothing(saved):
-    content, rng, refused = saved.read_bytes(), np.random.default_rng(0), 0
-    for position in rng.integers(len(content), size=300):
+def test_a_flipped_bit_is_refused_wherever_it_is(saved):
+    content, rng = saved.read_bytes(), np.random.default_rng(0)
+    # The zip's own records, of which no member's checksum knows, are mostly at the end.
+    for position in [*rng.integers(len(content), size=200), *range(-600, 0)]:
         changed = bytearray(content)
         changed[position] ^= 1 << int(rng.integers(8))
         saved.write_bytes(changed)
-        try:
-            model = mlemb.load(saved)
-        except ModelFileError:
-            refused += 1
-        else:
-            mlemb.save(model, saved, metadata=read_metadata(saved))
-            assert saved.read_bytes() == content
-    assert refused > 200
+        with pytest.raises(ModelFileError):
+            mlemb.load(saved)
+    for changed in (content + b"\n", content[:-64], content[:-66] + bytes(66)):
+        saved.write_bytes(changed)
+        with pytest.raises(ModelFileError, match="damaged"):
+            mlemb.load(saved)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -
     for name, rules in named_like(built, "rules").items():
         owner = built.get_params().get(name.rpartition("__")[0], built)
         if isinstance(owner, MultiLabelClassifier):
-            built.set_params(**{name: _rules(rules)})
+            built.set_params(**{name: as_rules(rules)})
     if any(named_like(built, "data_parallel").values()):
         raise ValueError("An experiment spreads its runs over the devices: drop data_parallel.")
     if isinstance(built, MultiLabelClassifier):
@@ -70,7 +70,7 @@ def _value(value: Any) -> Any:
     return unfitted_copy(value) if is_estimator else value
 
 
-def _rules(value: Any) -> Any:
+def as_rules(value: Any) -> Any:
     """Rules from a file's name or from a table, as a config or a command gives them."""
     if isinstance(value, str | os.PathLike):
         return read_rules(value)

@@ -4,9 +4,11 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
-from mlemb.experiments import escaping
+from mlemb.data.errors import show
+from mlemb.workflows import escaping, outputs
 
 # tabulate's styles that escape nothing, since the cells arrive escaped.
 _STYLES = {"terminal": "simple", "markdown": "pipe", "html": "unsafehtml", "latex": "latex_raw"}
@@ -42,6 +44,22 @@ def render(
     # The classes keep a notebook from reading dollar signs as a formula.
     tag = '<table class="tex2jax_ignore mathjax_ignore">'
     return table.replace("<table>", tag, 1) if format == "html" else table
+
+
+def write_csv(frame: Any, path: Path) -> None:
+    """Write a DataFrame without its index."""
+    with outputs.writing(path) as file:
+        file.write(f"{render(list(frame), frame.itertuples(index=False), 'csv')}\n".encode())
+
+
+def require_exact(ids: Iterable[str], remedy: str) -> None:
+    """Refuse ids that CSV would have to change, since a join on them would silently fail."""
+    for cell in ids:
+        if escaping.csv(cell) != cell:
+            raise ValueError(
+                f"CSV cannot hold the id {show(cell)} unchanged and still keep a spreadsheet from "
+                f"taking it for a formula or a control character. {remedy} keeps it exact."
+            )
 
 
 def number(value: float, digits: int) -> str:

@@ -1,4 +1,4 @@
-"""One set of predictions measured against the labels that are known.
+"""``evaluate``: a saved model's predictions, measured against the labels that are known.
 
 Labels are CSR arrays of bools, and the figures come from counts, so that the work grows with the
 true and the predicted labels and not with all of them.
@@ -8,18 +8,93 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse as sp
+from tqdm import tqdm
 
-from mlemb.data.errors import warn
+from mlemb.data import Dataset
+from mlemb.data.dataset import present_and_unknown
+from mlemb.data.errors import show_some, warn
 from mlemb.functional import costs, metrics
+from mlemb.workflows import inputs, outputs
+from mlemb.workflows.dataset_model import DatasetModel, require_labels, some_rows
 
+_BLOCK_ROWS = 4096
+_PROGRESS_AFTER_SECONDS = 3
+_USUAL_K = (1, 3, 5, 20)
 _COSTS = ("hamming", "f1", "jaccard", "rank", "subset")
 _BANDS = {"0": 0, "1-5": 5, "6-50": 50, "over 50": math.inf}
 """The most training rows that a label of each band has."""
 
 
-def measure(
+def evaluate(
+    model: outputs.File,
+    source: Any,
+    *,
+    cost: Any = None,
+    rules: Any = None,
+    k: Sequence[int] = (),
+    text_model: Any = None,
+    progress: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """What ``mlemb evaluate --json`` prints: costs and metrics, overall and by label.
+
+    ``k`` is how many of a row's best scored labels count in the ranking's figures, by default 1,
+    3, 5 and 20. The other arguments are those of ``predict``.
+    """
+    opened = DatasetModel.for_file(model, text_model, rules, options.get("encoding"))
+    labels, classifier, cost = opened.labels, opened.classifier, inputs.read_cost(cost)
+    opened.check_request(cost=cost)
+    # Labels that the model lacks follow its own.
+    data = inputs.read_rows(source, **options, like=opened.like() | {"keep_new_labels": True})
+    require_labels(data.Y[:, : len(labels)], data.name)
+    if new := data.label_names[len(labels) :]:
+        warn(
+            "labels that the model lacks count as missed in recall and nDCG at k, and are "
+            f"left out of the other figures: {show_some(new)}"
+        )
+    if progress:
+        outputs.tell(f"predicting {data.Y.shape[0]:,} rows")
+    present, unknown = map(sp.csr_array, present_and_unknown(data.Y))
+    unknown = unknown[:, : len(labels)]
+    ks = sorted(set(k)) or [each for each in _USUAL_K if each <= len(labels)]
+    depth = _ranking_depth(unknown, ks[-1])
+    ranked, predicted, review = _ranked_and_predicted(opened, data, depth, cost, progress)
+    aim = None if opened.triage else cost or getattr(classifier, "cost", None)
+    found = _measure_sets(present[:, : len(labels)], unknown, predicted, labels, aim, review)
+    counts = getattr(classifier, "label_counts_", None)
+    return found | _measure_ranking(present, unknown, ranked, ks, counts)
+
+
+def _ranked_and_predicted(
+    model: DatasetModel, data: Dataset, k: int, cost: Any, progress: bool
+) -> tuple[np.ndarray, Any, Any]:
+    """Each row's k best labels, and as CSR arrays those predicted and any referred."""
+    classifier, n = model.classifier, data.Y.shape[0]
+    is_sparse = not model.triage and hasattr(classifier, "_ranked_and_predicted")
+    blocks = np.split(np.arange(n), range(_BLOCK_ROWS, n, _BLOCK_ROWS))
+    ranked, predicted, review = [], [], []
+    delay = _PROGRESS_AFTER_SECONDS
+    with tqdm(total=n, unit="row", delay=delay, leave=False, disable=not progress) as bar:
+        for block in blocks if is_sparse else model.blocks(data):
+            rows = some_rows(data, block)
+            if is_sparse:
+                best, _, chosen = classifier._ranked_and_predicted(model.features(rows), k, cost)
+            else:
+                found = model.predict(rows, cost, scores=True)
+                scores = found.get("probability", found.get("score"))
+                best, chosen = jax.lax.top_k(np.asarray(scores, float), k)[1], found["labels"]
+                review += [sp.csr_array(found["review"])] if model.triage else []
+            ranked.append(best)
+            predicted.append(sp.csr_array(chosen) == 1)
+            bar.update(len(block))
+    referred = sp.vstack(review, "csr") if review else None
+    return np.concatenate(ranked), sp.vstack(predicted, "csr"), referred
+
+
+def _measure_sets(
     present: Any, unknown: Any, predicted: Any, labels: list[str], cost: Any, review: Any = None
 ) -> dict[str, Any]:
     """The named costs and ``cost``, which the predictions aim at, F1, and each label's figures.
@@ -66,13 +141,13 @@ def measure(
     return found | {"triage": promised}
 
 
-def ranking_depth(unknown: Any, k: int) -> int:
+def _ranking_depth(unknown: Any, k: int) -> int:
     """How many labels a row must be ranked for ``k`` of them to be known."""
     hidden, n_labels = unknown.sum(1), unknown.shape[1]
     return min(k + int(hidden[hidden < n_labels].max(initial=0)), n_labels)
 
 
-def measure_ranking(
+def _measure_ranking(
     present: Any, unknown: Any, ranked: np.ndarray, ks: Sequence[int], label_counts: Any
 ) -> dict[str, Any]:
     """Precision, recall and nDCG at each k, as ``ranking`` and ``by_frequency``.
@@ -80,7 +155,7 @@ def measure_ranking(
     Args:
         present: The true labels. Those that the model lacks follow its own.
         unknown: Which of the model's labels are unknown.
-        ranked: Each row's best scored labels, best first, ``ranking_depth`` of them.
+        ranked: Each row's best scored labels, best first, ``_ranking_depth`` of them.
         ks: The numbers of labels that count.
         label_counts: The training rows of each of the model's labels, or None for no bands.
     """
