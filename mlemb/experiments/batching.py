@@ -12,8 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from mlemb.estimators.fit import Job
 from mlemb.experiments.identity import digest
 from mlemb.functional.sparse import SparseRows
-from mlemb.methods.mincost.members import cross_fit
-from mlemb.training.compiling import loop_options, quick_options
+from mlemb.training.compiling import loop_options
 
 _BY_RUN = PartitionSpec("runs")
 # A batch stores nothing until all of it is done, and waits for its slowest run.
@@ -113,8 +112,7 @@ def _compile(
     sharded = jax.shard_map(
         fit_batch, mesh=mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
     )
-    options = quick_options() if fit is cross_fit else loop_options()
-    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile(options)
+    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile(loop_options())
 
 
 def _largest_shape(leaves: Sequence[np.ndarray]) -> tuple[int, ...]:

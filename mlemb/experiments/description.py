@@ -8,10 +8,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from mlemb._settings import SHARE
+from mlemb._settings import COUNT, FLAG, SHARE, Rule, check_fields, either
 from mlemb.data import files
 
-PROTOCOLS = ("facle", "tsle", "kfold", "given")
+_TEXT: Rule = (lambda v: isinstance(v, str), "text")
+_TABLE: Rule = (lambda v: isinstance(v, Mapping), "a table")
+_FUNCTION: Rule = (lambda v: callable(v) or isinstance(v, str), "a function or its import path")
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,7 @@ class Data:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _require(isinstance(self.name, str), "name", "text", self.name)
-        _require(isinstance(self.options, Mapping), "options", "a table", self.options)
-        fine = self.top_labels is None or _is_whole(self.top_labels, 1)
-        _require(fine, "top_labels", "a whole number of at least 1", self.top_labels)
+        check_fields(self, name=_TEXT, options=_TABLE, top_labels=either(COUNT, None))
         if isinstance(self.source, str | os.PathLike):
             _set(self, name=self.name or files.stem(Path(self.source)))
         else:
@@ -78,18 +77,13 @@ class Method:
     datasets: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        for name, kind, words in [
-            ("label", str, "text"),
-            *((name, bool, "true or false") for name in ("paper", "tune_threshold", "batched")),
-            *((name, Mapping, "a table") for name in ("settings", "grid", "sweep")),
-        ]:
-            _require(isinstance(getattr(self, name), kind), name, words, getattr(self, name))
+        check_fields(self, label=_TEXT, settings=_TABLE, grid=_TABLE, sweep=_TABLE)
+        check_fields(self, paper=FLAG, tune_threshold=FLAG, batched=FLAG)
+        check_fields(self, hide_labels=SHARE, hide_as=_one_of("unknown", "zero"))
         for name in ("grid", "sweep"):
             _set(self, **{name: {k: _some(k, v) for k, v in getattr(self, name).items()}})
         if twice := self.grid.keys() & self.sweep.keys():
             raise ValueError(f"{min(twice)!r} is in both the grid and the sweep.")
-        _require(SHARE[0](self.hide_labels), "hide_labels", SHARE[1], self.hide_labels)
-        _require(self.hide_as in ("unknown", "zero"), "hide_as", "unknown or zero", self.hide_as)
         if self.datasets is not None:
             _set(self, datasets=_many("datasets", self.datasets))
         named = self.estimator if isinstance(self.estimator, str) else type(self.estimator).__name__
@@ -119,12 +113,8 @@ class Metric:
     lower_is_better: bool | None = None
 
     def __post_init__(self) -> None:
-        fine = callable(self.function) or isinstance(self.function, str)
-        _require(fine, "A metric", "a name, a function or its import path", self.function)
-        _require(isinstance(self.name, str), "name", "text", self.name)
-        _require(self.takes in ("sets", "scores", None), "takes", "sets or scores", self.takes)
-        fine = isinstance(self.lower_is_better, bool | None)
-        _require(fine, "lower_is_better", "true or false", self.lower_is_better)
+        check_fields(self, function=_FUNCTION, name=_TEXT, lower_is_better=either(FLAG, None))
+        check_fields(self, takes=either(_one_of("sets", "scores"), None))
 
 
 @dataclass(frozen=True)
@@ -168,7 +158,7 @@ class Experiment:
             seeds=_numbers("seeds", self.seeds),
             splits=None if self.splits is None else _numbers("splits", self.splits),
         )
-        _require(self.protocol in PROTOCOLS, "protocol", " or ".join(PROTOCOLS), self.protocol)
+        check_fields(self, protocol=_one_of("facle", "tsle", "kfold", "given"))
         _require(_is_whole(self.n_folds, 2), "n_folds", "a whole number above 1", self.n_folds)
         if not self.costs and not self.metrics:
             raise ValueError("There is nothing to measure: give a cost or a metric.")
@@ -192,6 +182,10 @@ def require_distinct(kind: str, names: Iterable[Any]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"The {kind} {name!r} appears twice. Drop one, or rename it.")
+
+
+def _one_of(*words: str) -> Rule:
+    return words.__contains__, " or ".join(words)
 
 
 def _set(frozen: Any, **values: Any) -> None:

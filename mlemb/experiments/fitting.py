@@ -14,7 +14,6 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from mlemb.data.errors import one_line
 from mlemb.estimators.any_model import take
 from mlemb.estimators.base import DivergenceError, MultiLabelClassifier, PendingFit
-from mlemb.estimators.fit import Job
 from mlemb.experiments import batching
 from mlemb.experiments.planning import Run
 from mlemb.experiments.scoring import Part, score
@@ -33,8 +32,14 @@ class Attempt:
     encoder: Any = None
     estimator: Any = None
     plan: PendingFit | None = None
-    models: dict[str, Any] = field(default_factory=dict)
-    batch_sizes: list[int] = field(default_factory=list)
+    model: Any = None
+    batch_size: int = 1
+
+    @property
+    def job(self) -> Any:
+        """The compiled stage, if the fit has exactly one. Only such fits are batched."""
+        jobs = list(self.plan.jobs.values()) if self.plan else []
+        return jobs[0] if len(jobs) == 1 else None
 
     def begin(self) -> None:
         """Do all that comes before the jobs. An estimator without stages is fitted here."""
@@ -50,21 +55,22 @@ class Attempt:
                     self.estimator.fit(X, Y)
 
     def finish(self) -> tuple[Run, dict[str, Any]]:
-        """Do the rest, with any job that no batch has done, and let go of the estimator."""
+        """Do the rest, with the job unless a batch has done it, and let go of the estimator."""
         if not self.outcome:
             with self._guarded():
                 if self.plan is not None:
-                    left = {k: job for k, job in self.plan.jobs.items() if k not in self.models}
                     with self.clock.running():
-                        self.estimator._finish(self.plan, self.models | self.estimator._run(left))
+                        models = dict.fromkeys(self.plan.jobs, self.model)
+                        if self.model is None:
+                            models = self.estimator._results(self.plan)
+                        self.estimator._finish(self.plan, models)
                 self.outcome = {"status": "done", "scores": self._scores()} | self._history()
                 if self.keep_model:
                     steps = self.encoder, self.estimator
                     self.outcome["model"] = make_pipeline(*steps) if self.encoder else steps[1]
-        self.encoder = self.estimator = self.plan = None
-        self.models = {}
+        self.encoder = self.estimator = self.plan = self.model = None
         times = {"fit_seconds": self.clock.seconds, "compile_seconds": self.clock.compiling}
-        return self.run, self.outcome | times | {"batch_size": min(self.batch_sizes, default=1)}
+        return self.run, self.outcome | times | {"batch_size": self.batch_size}
 
     def _scores(self) -> dict[str, dict[str, float]]:
         def part(rows: Any) -> Part:
@@ -101,10 +107,6 @@ class Attempt:
             self.outcome = {"status": status, "error": f"{type(error).__name__}: {error}"}
 
 
-_Request = tuple[Attempt, str, Job]
-"""A job that a fit waits for, with the name that the fit knows it by."""
-
-
 def carry_out(
     runs: Sequence[Run], most: int | None, keep_models: bool = False
 ) -> Iterator[tuple[Run, dict[str, Any]]]:
@@ -114,14 +116,12 @@ def carry_out(
     for run in runs:
         fit = Attempt(run, keep_models)
         fit.begin()
-        if not fit.plan or not fit.plan.jobs or most == 1 or not fit.run.variant.method.batched:
+        if fit.job is None or most == 1 or not run.variant.method.batched:
             yield fit.finish()
             continue
         waiting.append(fit)
         # The sample holds the same rows as a job once more, in up to twice the precision.
-        held += 3 * sum(
-            a.nbytes for job in fit.plan.jobs.values() for a in jax.tree.leaves(job.data)
-        )
+        held += 3 * sum(leaf.nbytes for leaf in jax.tree.leaves(fit.job.data))
         if held > batching.host_budget():
             yield from _in_groups(waiting, most)
             waiting, held = [], 0
@@ -130,19 +130,16 @@ def carry_out(
 
 def _in_groups(fits: list[Attempt], most: int | None) -> Iterator[tuple[Run, dict[str, Any]]]:
     # Equal jobs, as of runs that differ only in their regressor, are done once for all of them.
-    groups: dict[Any, dict[str, list[_Request]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[Any, dict[str, list[Attempt]]] = defaultdict(lambda: defaultdict(list))
     for fit in fits:
-        for name, job in fit.plan.jobs.items() if fit.plan else ():
-            groups[batching.structure(job)][batching.fingerprint(job)].append((fit, name, job))
+        groups[batching.structure(fit.job)][batching.fingerprint(fit.job)].append(fit)
     for group in groups.values():
-        for fit in _in_batches(list(group.values()), most):
-            if fit.plan and len(fit.batch_sizes) == len(fit.plan.jobs):
-                yield fit.finish()
+        yield from (fit.finish() for fit in _in_batches(list(group.values()), most))
 
 
-def _in_batches(equals: list[list[_Request]], most: int | None) -> Iterator[Attempt]:
-    """Give each request its model, unless its batch fails, and yield the fit that made it."""
-    jobs = [requests[0][2] for requests in equals]
+def _in_batches(equals: list[list[Attempt]], most: int | None) -> Iterator[Attempt]:
+    """Yield each fit, with its job's model unless its batch has failed."""
+    jobs = [fits[0].job for fits in equals]
     clock, batcher = Stopwatch(), None
     with _or_singly(), clock.running():
         batcher = batching.Batcher(jobs, most) if sum(map(len, equals)) > 1 else None
@@ -151,11 +148,11 @@ def _in_batches(equals: list[list[_Request]], most: int | None) -> Iterator[Atte
         batch, models = equals[start : start + size], None
         with _or_singly(), clock.running():
             models = batcher.fit(jobs[start : start + size]) if batcher else None
-        for i, requests in enumerate(batch):
-            for fit, name, _ in requests:
+        for i, fits in enumerate(batch):
+            for fit in fits:
                 fit.clock.add_share(clock, len(batch))
-                fit.models |= {name: models[i]} if models else {}
-                fit.batch_sizes.append(len(batch) if models else 1)
+                if models:
+                    fit.model, fit.batch_size = models[i], len(batch)
                 yield fit
         clock = Stopwatch()
 

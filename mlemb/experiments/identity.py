@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 import hashlib
-import inspect
 import json
 import math
 import pickle
 import types
-import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -47,17 +46,7 @@ def describe(value: Any, parents: tuple[int, ...] = ()) -> Any:
         return {str(key): inner(value[key]) for key in sorted(value, key=str)}
     if sp.issparse(value) or isinstance(value, np.ndarray | jax.Array | pd.DataFrame | pd.Series):
         return {"shape": list(value.shape), "checksum": digest(_contents(value))}
-    if function := _function(value):
-        return {"function": sources.name(function), "checksum": digest(inner(_code(function)))}
     return inner(_parts(value))
-
-
-def _function(value: Any) -> types.FunctionType | None:
-    """The Python function that a value is, or that it wraps as ``jax.jit`` does."""
-    if not callable(value) or isinstance(value, type | types.MethodType):
-        return None
-    function = value if isinstance(value, types.FunctionType) else inspect.unwrap(value)
-    return function if isinstance(function, types.FunctionType) else None
 
 
 def _contents(array: Any) -> Any:
@@ -77,27 +66,27 @@ def _contents(array: Any) -> Any:
 def _parts(value: Any) -> Any:
     """What an object is made of."""
     if isinstance(value, types.ModuleType):
-        return sources.name(value)
+        return value.__name__
     if isinstance(value, type):
-        definitions = [each for each in map(sources.definition, value.__mro__) if each]
-        is_users = sources.is_users(value)
-        return [sources.name(value), digest(definitions)] if is_users else sources.name(value)
+        return [_name(value), *dict.fromkeys(filter(None, map(sources.version, value.__mro__)))]
     if hasattr(value, "get_params"):
         return {"class": type(value), "parameters": _with_registered(value.get_params(deep=False))}
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
-    if isinstance(value, types.CodeType):
-        return [value.co_code.hex(), value.co_consts, value.co_names]
+    if isinstance(value, types.FunctionType):
+        return [_name(value), sources.version(value), _closure(value)]
+    if callable(value) and hasattr(value, "__wrapped__"):  # As jax.jit wraps a function.
+        return value.__wrapped__
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"class": type(value), "fields": fields}
     try:
-        return {"class": type(value), "checksum": digest(pickle.dumps(value, 5))}
+        checksum = digest(pickle.dumps(value, 5))
     except (pickle.PicklingError, TypeError, AttributeError):
-        # What cannot be told from others of its class must never match a stored run.
-        return {"class": type(value), "state": getattr(value, "__dict__", 0) or uuid.uuid4().hex}
+        checksum = sources.UNVERSIONED
+    return {"class": type(value), "checksum": checksum}
 
 
 def _with_registered(settings: dict[str, Any]) -> dict[str, Any]:
@@ -110,8 +99,14 @@ def _with_registered(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _code(function: types.FunctionType) -> list[Any]:
-    """What a function closes over and, if it is the user's, its code and the globals it reads."""
-    if not sources.is_users(function):
-        return [sources.closure(function)]
-    return [function.__code__, sources.reads(function)]
+def _name(code: Any) -> str:
+    return f"{code.__module__}.{code.__qualname__}"
+
+
+def _closure(function: types.FunctionType) -> list[Any]:
+    """A library's function may close over settings, as those of an optimiser do."""
+    found = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # Not assigned yet.
+            found.append(cell.cell_contents)
+    return found

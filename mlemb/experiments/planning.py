@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from mlemb.experiments import protocols
 from mlemb.experiments.description import Experiment, Method, require_distinct
 from mlemb.experiments.identity import describe, digest
 from mlemb.experiments.measures import Measure, measures_of
+from mlemb.experiments.sources import UNVERSIONED
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.functional import costs
 from mlemb.rules import Rules
@@ -61,7 +63,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Run:
-    """A variant on one split of one data set, with one seed."""
+    """A variant on one split of one data set, with one seed. No other run has its ``stamp``."""
 
     variant: Variant
     data: Dataset
@@ -69,6 +71,7 @@ class Run:
     number: int
     split: protocols.Split
     seed: int
+    stamp: str
 
     def new_estimator(self) -> Any:
         """An unfitted estimator, with whatever in it is unseeded seeded by the seed and split."""
@@ -92,7 +95,7 @@ class Run:
     def identity(self) -> dict[str, Any]:
         """All that the result depends on. Names do not count."""
         method = self.variant.method
-        identity = {
+        identity: dict[str, Any] = {
             "estimator": self.new_estimator(),
             "encoder": self.new_encoder(),
             "data": self.checksum,
@@ -106,7 +109,9 @@ class Run:
             "device": jax.local_devices()[0].device_kind,
             "floats": jax.dtypes.canonicalize_dtype(float).name,
         }
-        return describe(identity)
+        # What cannot be told from an edit of itself must never match a stored run.
+        identity = describe(identity)
+        return identity | ({"stamp": self.stamp} if UNVERSIONED in str(identity) else {})
 
     @cached_property
     def id(self) -> str:
@@ -114,8 +119,12 @@ class Run:
         return digest(self.identity)
 
 
-def plan(experiment: Experiment) -> list[list[Run]]:
-    """The runs of each method on each data set. A mistake in the description raises here."""
+def plan(experiment: Experiment, token: str | None = None) -> list[list[Run]]:
+    """The runs of each method on each data set. A mistake in the description raises here.
+
+    Hosts that share an experiment give the same ``token``, so that their runs have the same stamps.
+    """
+    stamps = map(f"{token or uuid.uuid4().hex}-{{}}".format, itertools.count())
     measures = measures_of(experiment)
     variants = [list(_variants(method, measures)) for method in experiment.methods]
     blocks = []
@@ -132,7 +141,7 @@ def plan(experiment: Experiment) -> list[list[Run]]:
         validating = {n: protocols.with_validation(split, n) for n, split in splits.items()}
         blocks += [
             [
-                Run(variant, data, checksum, number, split, seed)
+                Run(variant, data, checksum, number, split, seed, next(stamps))
                 for variant in [each.for_labels(data.label_names) for each in some]
                 for number, split in (validating if variant.validates else splits).items()
                 for seed in experiment.seeds

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import uuid
 from typing import Any
 
 import jax
@@ -9,13 +10,13 @@ import pandas as pd
 from tqdm import tqdm
 
 from mlemb.data.catalogue import cache_folder
-from mlemb.experiments import hosts
 from mlemb.experiments.description import Experiment
 from mlemb.experiments.fitting import carry_out
 from mlemb.experiments.identity import digest
 from mlemb.experiments.planning import Run, plan
 from mlemb.experiments.results import Results
 from mlemb.experiments.store import Store, require_unaltered
+from mlemb.training.sharding import from_all_hosts
 from mlemb.workflows import escaping
 
 _FIGURES = ("test", "validation", "expected", "predict_seconds")
@@ -33,7 +34,7 @@ def run(
 ) -> Results:
     """Carry out every run that the store does not hold yet.
 
-    Under ``jax.distributed``, call it on every host. Each takes more runs whenever it is free, and
+    Under ``jax.distributed``, call it on every host. Each makes an equal share of the runs, and
     all return all results.
 
     Args:
@@ -47,24 +48,22 @@ def run(
     """
     if batch_size is not None and batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but it is {batch_size}.")
-    blocks = plan(experiment)
+    blocks = plan(experiment, from_all_hosts(uuid.uuid4().hex)[0])
     runs = [each for block in blocks for each in block]
-    if len(hosts.pooled({digest([each.id for each in runs]): None})) > 1:
+    if len(set(from_all_hosts(digest([each.id for each in runs])))) > 1:
         raise ValueError("The hosts differ in their experiment, data, code or kind of device.")
     disk = Store(cache_folder() / "runs" if store is None else store)
     wanted = [] if fresh or keep_models else runs
-    records = hosts.pooled({each.id: record for each in wanted if (record := disk.finished(each))})
+    records = _pooled({each.id: record for each in wanted if (record := disk.finished(each))})
     # Only now, so that no host waits for one that has stopped.
     require_unaltered(records.values())
     models: dict[str, Any] = {}
-    queue, new = _queue(blocks, set(records)), {}
+    queue, new = _own_share(blocks, set(records)), {}
     total, hidden = sum(map(len, queue)), not progress or jax.process_index() > 0
     if records and not hidden:
         print(f"{len(records)} finished runs are read from the store.", file=sys.stderr)
     with tqdm(total=total, unit="run", smoothing=0, disable=hidden or not total) as bar:
-        for place, share in hosts.claimed(list(enumerate(queue))):
-            # What lies before it in the queue, other hosts have taken.
-            bar.update(sum(map(len, queue[:place])) - bar.n)
+        for share in queue:
             title = f"{share[0].data.name}, {share[0].variant.method.label}"
             bar.set_description(escaping.terminal(title))
             for each, outcome in carry_out(share, batch_size, keep_models):
@@ -72,21 +71,26 @@ def run(
                     models[each.id] = outcome.pop("model")
                 new[each.id] = disk.write(each, outcome)
                 bar.update()
-        bar.update(total - bar.n)
-    records |= hosts.pooled(new)
+    records |= _pooled(new)
     table = pd.DataFrame([row for each in runs for row in _rows(each, records[each.id])])
     histories = {key: record["history"] for key, record in records.items() if "history" in record}
     return Results(table, histories, models)
 
 
-def _queue(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
-    """The missing runs of each block, in as many pieces as hosts. A repeated run is made once."""
-    shares, n_hosts = [], jax.process_count()
+def _own_share(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
+    """The missing runs are dealt out to the hosts in turn. A repeated run is made once."""
+    shares, turn = [], jax.process_index()
     for block in blocks:
         missing = {each.id: each for each in block if each.id not in done}
         done = done | missing.keys()
-        shares += [list(missing.values())[first::n_hosts] for first in range(n_hosts)]
+        shares.append(list(missing.values())[turn :: jax.process_count()])
+        turn = (turn - len(missing)) % jax.process_count()
     return list(filter(None, shares))
+
+
+def _pooled(records: dict[str, Any]) -> dict[str, Any]:
+    """The union of every host's records. All hosts must call this together."""
+    return {key: record for part in from_all_hosts(records) for key, record in part.items()}
 
 
 def _rows(run: Run, record: dict[str, Any]) -> list[dict[str, Any]]:

@@ -6,7 +6,6 @@ WORKER = """
 import json, sys
 import jax, numpy as np
 import mlemb
-from mlemb.experiments import Experiment, Method, run
 from mlemb.members import Kernel, Network
 from mlemb.methods import kernel_ridge, mincost
 
@@ -25,16 +24,10 @@ exchanges = [
     "all-" in jax.jit(job.fit).lower(*job.arguments).compile().as_text()
     for job in spread._begin(X[:60], Y[:60]).jobs.values()
 ]
-data = mlemb.data.Dataset(X, Y, list("abcdef"), list("xyz"), "toy")
-method = Method("mincost", settings={"members": members})
-experiment = Experiment([data], [method], costs=["hamming"], splits=range(100, 104))
-runs = [run(experiment, sys.argv[1], fresh=True, batch_size=size).runs for size in (None, 1)]
 print(json.dumps({
     "devices": jax.device_count(),
     "exchanges": exchanges,
     "parallel": gap.max(),
-    "sizes": [each["batch_size"].min().item() for each in runs],
-    "batched": (runs[0]["expected"] - runs[1]["expected"]).abs().max(),
 }))
 """
 
@@ -44,6 +37,5 @@ def test_on_four_devices(start, tmp_path):
     output, errors = process.communicate(timeout=300)
     assert process.returncode == 0, errors
     found = json.loads(output)
-    assert (found["devices"], found["exchanges"], found["sizes"]) == (4, [True] * 3, [4, 1])
+    assert (found["devices"], found["exchanges"]) == (4, [True] * 3)
     assert found["parallel"] < 1e-3
-    assert found["batched"] < 1e-4

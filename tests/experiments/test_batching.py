@@ -10,7 +10,8 @@ import pytest
 import scipy.sparse as sp
 
 import mlemb
-from mlemb.experiments import Experiment, Method, batching, read_config, run
+from mlemb.experiments import Experiment, Method, batching, read_config, run, runner
+from mlemb.experiments.planning import plan
 from mlemb.functional.sparse import SparseRows
 from mlemb.methods import binary_relevance
 
@@ -38,25 +39,6 @@ if cluster:
         coordinator_bind_address=address,
     )
 print(run(read_config(config), store, progress=False).runs.to_json(orient="records"))
-"""
-QUEUE = """
-import pathlib, sys, time
-import jax
-from mlemb.experiments import hosts
-
-address, host, last = sys.argv[1:]
-jax.distributed.initialize(
-    address, 2, int(host), cluster_detection_method="deactivate", coordinator_bind_address=address
-)
-taken = []
-for piece in hosts.claimed(range(6)):
-    taken.append(piece)
-    # The first piece lasts until the last one is begun.
-    while piece == 0 and not pathlib.Path(last).exists():
-        time.sleep(0.05)
-    if piece == 5:
-        pathlib.Path(last).touch()
-print(taken)
 """
 
 
@@ -187,14 +169,20 @@ def test_two_processes_share_the_runs_and_both_get_all_results(
     hosts = [start("-c", WORKER, config, store, free_address, i) for i, store in enumerate(stores)]
     first, second = map(runs_of, hosts)
     pd.testing.assert_frame_equal(first, second)
-    assert sum(len(list(store.glob("*"))) for store in stores) == 9
+    assert [len(list(store.glob("*"))) for store in stores] == [5, 4]
     assert_equals_one_by_one(first, config)
 
 
-def test_a_busy_host_leaves_the_queue_to_the_other(tmp_path, start, free_address):
-    hosts = [start("-c", QUEUE, free_address, host, tmp_path / "last") for host in range(2)]
-    taken = sorted(json.loads(host.communicate(timeout=120)[0].splitlines()[-1]) for host in hosts)
-    assert taken == [[0], [1, 2, 3, 4, 5]]
+def test_the_hosts_get_equal_shares_and_every_run_once(toy, monkeypatch):
+    methods = ["plst", "cplst", "mlknn", Method("plst", "again")]
+    blocks = plan(Experiment([toy], methods, splits=[0, 1]))
+    monkeypatch.setattr(jax, "process_count", lambda: 5)
+    shares = []
+    for host in range(5):
+        monkeypatch.setattr(jax, "process_index", lambda host=host: host)
+        own = runner._own_share(blocks, {blocks[0][0].id})
+        shares.append([each.id for block in own for each in block])
+    assert shares == [[each.id] for block in blocks[:3] for each in block][1:]
 
 
 class ReadsItsNumbers(mlemb.PLST):

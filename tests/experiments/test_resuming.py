@@ -1,7 +1,9 @@
 """Nothing that is finished is lost or repeated, and nothing stale is reused."""
 
 import dataclasses
+import importlib
 import json
+import os
 import shutil
 import signal
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestRegressor
@@ -42,6 +45,12 @@ methods = ["plst", { estimator = "logged.py:Logged" }]
 """
 
 
+def write_earlier(path, text):
+    """As if before this process started."""
+    path.write_text(text)
+    os.utime(path, (1e9, 1e9))
+
+
 def stamps(store):
     return {path.name: path.stat().st_mtime_ns for path in store.glob("*.json")}
 
@@ -50,7 +59,7 @@ def stamps(store):
 def test_a_killed_experiment_resumes_to_the_same_table(toy_file, tmp_path, start):
     config, log, store = tmp_path / "e.toml", tmp_path / "fits.txt", tmp_path / "store"
     config.write_text(CONFIG)
-    (tmp_path / "logged.py").write_text(LOGGED)
+    write_earlier(tmp_path / "logged.py", LOGGED)
     log.touch()
     process = start("-m", "mlemb", "compare", config, "--store", store, "--quiet", PAUSE="1")
     assert process.stdout.readline() == "paused\n", process.stderr.read()
@@ -75,6 +84,10 @@ def scaled_cost(factor):
     return lambda truth, predicted: factor * jnp.abs(truth - predicted).sum()
 
 
+def errors(truth, predicted):
+    return jnp.abs(truth - predicted).sum()
+
+
 def test_whatever_changes_the_result_changes_the_identity(toy):
     X, Y = toy.X.copy(), toy.Y.copy()
     X[7, 3] += 1e-9
@@ -96,6 +109,8 @@ def test_whatever_changes_the_result_changes_the_identity(toy):
         identity(toy, mlemb.FaCLE(delta=lambda cost: cost**3)),
         identity(toy, mlemb.FaCLE(delta=jnp.log1p)),
         identity(toy, mlemb.FaCLE(delta=jnp.tanh)),
+        identity(toy, mlemb.FaCLE(optimizer=optax.sgd(0.1))),
+        identity(toy, mlemb.FaCLE(optimizer=optax.sgd(0.2))),
         identity(toy, "facle", costs=["f2"]),
         identity(toy, "facle", costs=[costs.Prices(1, [1, 2, 3, 4])]),
         identity(toy, "facle", costs=[costs.Prices(1, [1, 2, 3, 5])]),
@@ -131,8 +146,11 @@ def test_names_and_spelling_do_not(toy):
     renamed = dataclasses.replace(toy, name="other")
     spelled_out = Method(mlemb.FaCLE(alpha=0.0), label="mine")
     assert identity(toy, "dcle") == identity(renamed, spelled_out)
-    again = [identity(toy, mlemb.FaCLE(delta=jnp.tanh), costs=[scaled_cost(1)]) for _ in range(2)]
-    assert again[0] == again[1]
+    again = {
+        identity(toy, mlemb.FaCLE(delta=jnp.tanh, optimizer=optax.sgd(0.1)), costs=[cost])
+        for cost in (errors, errors)
+    }
+    assert len(again) == 1
 
 
 OWN = """
@@ -160,17 +178,52 @@ def test_an_edited_class_gets_no_old_result_even_without_a_file(toy):
     edits = [("0.5", "0.6"), (">", "<"), ("= 4", "= 3"), ("+ 1", "+ 2"), ("append(X)", "append(Y)")]
     found = [identity(toy, made(OWN.replace(*edit))) for edit in [("", ""), *edits]]
     assert len(set(found)) == len(found)
-    assert identity(toy, made(OWN).fit(toy.X, toy.Y)) == found[0]
 
 
-def test_an_edited_file_gets_no_old_result(toy, tmp_path, monkeypatch):
+def test_lambdas_in_a_grid_are_runs_of_their_own(toy):
+    method = Method("facle", grid={"delta": [lambda cost: cost**2, lambda cost: cost**3]})
+    (runs,) = plan(Experiment([toy], [method], ["f1"], splits=[0]))
+    assert len({each.id for each in runs}) == 2
+
+
+@pytest.fixture
+def imported(tmp_path, monkeypatch):
+    """Imports the user's files anew, as a later process would."""
     monkeypatch.syspath_prepend(tmp_path)
-    found = []
-    for settings in ("{'a': 1}", "{'a': 1}", "{'a': 22}"):
-        (tmp_path / "edited.py").write_text(f"{OWN}SETTINGS = {settings}")
-        found.append(identity(toy, "edited.Own"))
-        del sys.modules["edited"]
-    assert found[0] == found[1] != found[2]
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def imported(own, helper="def shift(X): return X"):
+        write_earlier(tmp_path / "edited.py", f"from edited_helper import shift\n{own}")
+        write_earlier(tmp_path / "edited_helper.py", helper)
+        for name in ("edited", "edited_helper"):
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        return importlib.import_module("edited")
+
+    yield imported
+    del sys.modules["edited"], sys.modules["edited_helper"]
+
+
+@pytest.mark.parametrize("part", ["class", "cost"])
+def test_an_edited_file_gets_no_old_result(toy, imported, part):
+    def of(module):
+        if part == "class":
+            return identity(toy, module.Own())
+        return identity(toy, "plst", costs=[jax.jit(module.above)])
+
+    first = of(imported(OWN))
+    assert of(imported(OWN)) == first
+    assert of(imported(OWN.replace(">", "<"))) != first
+    assert of(imported(OWN, "def shift(X): return X + 1")) != first
+    for change in (lambda m: setattr(m, "LIMIT", 0.6), lambda m: m.log.append(1)):
+        change(module := imported(OWN))
+        assert of(module) != first
+
+
+def test_old_code_is_not_stored_under_a_file_that_was_edited_since(toy, imported, tmp_path):
+    old, edited = imported(OWN), OWN.replace(">", "<")
+    (tmp_path / "edited.py").write_text(f"from edited_helper import shift\n{edited}")
+    assert identity(toy, old.Own()) != identity(toy, imported(edited).Own())
 
 
 def test_a_new_mlemb_of_the_same_version_gets_no_old_result(toy_file, tmp_path, start):
@@ -183,9 +236,9 @@ from mlemb.experiments import Experiment, planning
 for runs in planning.plan(Experiment([{str(toy_file)!r}], {methods}, ["f1"], splits=[0])):
     print(runs[0].id)
 """
-    output, errors = start("-P", "-c", code, PYTHONPATH=str(copy.parent)).communicate()
+    output, problems = start("-P", "-c", code, PYTHONPATH=str(copy.parent)).communicate()
     same = [new == identity(toy_file, m) for new, m in zip(output.split(), methods, strict=False)]
-    assert same == [False, True], errors
+    assert same == [False, False], problems
 
 
 def test_the_kind_of_device_and_the_precision_count(toy):
