@@ -15,13 +15,13 @@ from typing import Any, Literal
 
 from scipy import sparse
 
+from mlemb.data.cells import QUOTED
 from mlemb.data.errors import DataError, check_cells, show, show_some, within
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*(.+)", re.IGNORECASE)
+_ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]++)\s*(.+)", re.IGNORECASE)
 _NOMINAL = re.compile(r"\{(.*?)\}\s*+(?:%.*)?")
-_VALUE = re.compile(rf"\s*+({_QUOTED}|[^,%]*+)\s*+(,|%|$)")
-_ENTRY = re.compile(rf"\s*+([0-9]{{1,9}})\s++({_QUOTED}|[^,}}]++)\s*+,?")
+_VALUE = re.compile(rf"\s*+({QUOTED}|[^,%]*+)\s*+(,|%|$)")
+_ENTRY = re.compile(rf"\s*+([0-9]{{1,9}})\s++({QUOTED}|[^,}}]++)\s*+,?")
 _SPARSE_ROW = re.compile(rf"\{{((?:{_ENTRY.pattern})*+)\s*+\}}\s*+(?:%.*)?")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
@@ -151,13 +151,13 @@ def _parse_attribute(line: str) -> Attribute:
         entries = _split_values(match[2][len(kind) :])
         return Attribute(name, "string", {"": 0}, hierarchy=list(map(_unquote, entries)))
     if kind in ("string", "date"):
-        declared = re.match(rf"date\s+({_QUOTED}|[^%\s][^%]*)", match[2], re.IGNORECASE)
+        declared = re.match(rf"date\s+({QUOTED}|[^%\s][^%]*)", match[2], re.IGNORECASE)
         return Attribute(name, "string", {"": 0}, _unquote(declared[1].strip()) if declared else "")
     raise DataError(f"attribute {show(name)} has the unsupported type {show(match[2])}")
 
 
 def _unquote(token: str) -> str:
-    if token[:1] not in "'\"" or not re.fullmatch(_QUOTED, token):
+    if token[:1] not in "'\"" or not re.fullmatch(QUOTED, token):
         return token
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
 
@@ -177,7 +177,7 @@ def _split_values(line: str) -> list[str]:
 def _dense_row(line: str, width: int) -> tuple[Sequence[int], list[str]]:
     tokens = _split_values(line)
     if len(tokens) == 1 < width:
-        tokens = re.findall(rf"{_QUOTED}|\S+", line)
+        tokens = re.findall(rf"{QUOTED}|\S+", line)
     if len(tokens) == width + 1 and tokens[-1].startswith("{"):
         raise DataError("row weights are not supported")
     if len(tokens) != width:

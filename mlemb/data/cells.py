@@ -13,7 +13,7 @@ import numpy as np
 
 from mlemb.data.errors import DataError, show
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # How R, NumPy, PyTorch and Python print a collection, and how NumPy 2 prints one of its items.
 _CALL = re.compile(r"(?:c|list|array|tensor|set|frozenset)\((.*?)(?:,\s*dtype=.*)?\)", re.DOTALL)
 _SCALAR = re.compile(r"np\.\w+\((.*?)\)(?=[,\]})]|$)")
@@ -84,7 +84,7 @@ def _literal(cell: str) -> Any:
     with suppress(ValueError, RecursionError):
         return _JSON.decode(cell)
     # Python would join the strings that NumPy prints side by side.
-    cell = re.sub(rf"({_QUOTED})(\s+(?=['\"]))?", lambda m: m[1] + "," * bool(m[2]), cell)
+    cell = re.sub(rf"({QUOTED})(\s+(?=['\"]))?", lambda m: m[1] + "," * bool(m[2]), cell)
     failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
     with suppress(*failures), warnings.catch_warnings(action="ignore"):
         return ast.literal_eval(_SCALAR.sub(r"\1", cell))

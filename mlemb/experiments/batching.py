@@ -53,7 +53,7 @@ class Batcher:
         in_turn = on_cpu and jobs[0].validation is not None
         each = most // len(devices) if most else _RUNS_PER_CPU if on_cpu else _RUNS_PER_ACCELERATOR
         while True:
-            each = _even_share(len(jobs), len(devices), each)
+            each = _shard_size(len(jobs), len(devices), each)
             self.size = each * len(devices)
             inputs = tuple(
                 jax.ShapeDtypeStruct((self.size, *shape), leaves[0].dtype, sharding=self._sharding)
@@ -92,7 +92,7 @@ def host_budget() -> int:
         return _ASSUMED_MEMORY // 8
 
 
-def _even_share(n_jobs: int, n_devices: int, most: int) -> int:
+def _shard_size(n_jobs: int, n_devices: int, most: int) -> int:
     """Runs per device, from half of ``most`` up, that waste the least on filling the last batch."""
     most = min(most, -(-n_jobs // n_devices))
     return min(range(most, most // 2, -1), key=lambda each: -n_jobs % (each * n_devices))

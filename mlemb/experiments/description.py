@@ -102,7 +102,7 @@ class Metric:
         function: A function of the true labels and an output, both NumPy arrays of shape
             ``(n, L)``, that returns one number; or ``"package.module.name"`` or ``"file.py:name"``.
         name: Its name in the results. By default the function's.
-        takes: The output that it judges: predicted ``"sets"`` or ``"scores"``. By default scores
+        takes: The output that it evaluates: predicted ``"sets"`` or ``"scores"``. By default scores
             if the name of its second parameter has ``score`` or ``prob`` in it.
         lower_is_better: By default, whether the function's name ends in ``loss`` or ``error``.
     """
@@ -126,7 +126,7 @@ class Experiment:
         methods: Each a ``Method``, or its estimator.
         costs: Costs, or their names. A method with a ``cost`` parameter is fitted for each.
         metrics: Names such as ``"micro_f1"``, ``"precision@3"`` or ``"map"``, or your own: each a
-            ``Metric``, or its function. They judge the fit and predictions for the first cost.
+            ``Metric``, or its function. They use the fit and predictions for the first cost.
         protocol: ``"facle"`` (a half, a quarter to validate and a quarter to test), ``"tsle"``
             (80% and 20%), ``"kfold"`` (stratified folds) or ``"given"`` (train and test files).
         splits: The numbers of the splits. By default 0 to 4, every fold, or the one given split.

@@ -56,7 +56,7 @@ class Measure:
     options: dict[str, Any] | None = field(default=None, hash=False)
 
     def __call__(self, truth: np.ndarray, output: np.ndarray, training: np.ndarray) -> float:
-        """Judge predicted sets or scores. The ``training`` labels give the propensities."""
+        """Evaluate predicted sets or scores. The ``training`` labels give the propensities."""
         if self.function is None and self.cost is not None:
             return float(_mean_cost(truth, output, cost=self.cost.for_labels(truth.shape[1])))
         if self.options is None:

@@ -58,15 +58,15 @@ def run(
     # Only now, so that no host waits for one that has stopped.
     require_unaltered(records.values())
     models: dict[str, Any] = {}
-    queue, new = _own_share(blocks, set(records)), {}
+    queue, new = _own_shard(blocks, set(records)), {}
     total, hidden = sum(map(len, queue)), not progress or jax.process_index() > 0
     if records and not hidden:
         print(f"{len(records)} finished runs are read from the store.", file=sys.stderr)
     with tqdm(total=total, unit="run", smoothing=0, disable=hidden or not total) as bar:
-        for share in queue:
-            title = f"{share[0].data.name}, {share[0].variant.method.label}"
+        for block in queue:
+            title = f"{block[0].data.name}, {block[0].variant.method.label}"
             bar.set_description(escaping.terminal(title))
-            for each, outcome in carry_out(share, batch_size, keep_models):
+            for each, outcome in carry_out(block, batch_size, keep_models):
                 if "model" in outcome:
                     models[each.id] = outcome.pop("model")
                 new[each.id] = disk.write(each, outcome)
@@ -77,15 +77,15 @@ def run(
     return Results(table, histories, models)
 
 
-def _own_share(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
+def _own_shard(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
     """The missing runs are dealt out to the hosts in turn. A repeated run is made once."""
-    shares, turn = [], jax.process_index()
+    shard, turn = [], jax.process_index()
     for block in blocks:
         missing = {each.id: each for each in block if each.id not in done}
         done = done | missing.keys()
-        shares.append(list(missing.values())[turn :: jax.process_count()])
+        shard.append(list(missing.values())[turn :: jax.process_count()])
         turn = (turn - len(missing)) % jax.process_count()
-    return list(filter(None, shares))
+    return list(filter(None, shard))
 
 
 def _pooled(records: dict[str, Any]) -> dict[str, Any]:

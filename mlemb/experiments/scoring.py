@@ -33,11 +33,11 @@ class Rule(NamedTuple):
 def choose_rule(truth: np.ndarray, scores: np.ndarray, cost: costs.Cost) -> Rule:
     """The rule of least mean cost on the given rows."""
     # Even steps suit probabilities, and quantiles find the few low ones that rare labels have.
-    shares = np.linspace(0, 1, _THRESHOLDS + 1)
-    steps = scores.min() + shares * np.ptp(scores)
+    fractions = np.linspace(0, 1, _THRESHOLDS + 1)
+    steps = scores.min() + fractions * np.ptp(scores)
     below_all = np.nextafter(np.float32(scores.min()), np.float32(-np.inf))
-    levels = np.unique([*steps, *np.quantile(scores, shares), below_all]).astype(np.float32)
-    levels = np.resize(levels, 2 * len(shares) + 1)
+    levels = np.unique([*steps, *np.quantile(scores, fractions), below_all]).astype(np.float32)
+    levels = np.resize(levels, 2 * len(fractions) + 1)
     rules = Rule(np.tile(levels, 2), np.repeat([False, True], len(levels)))
     best = int(np.argmin(_costs_of(rules, truth, scores, cost.for_labels(truth.shape[1]))))
     return Rule(rules.threshold[best], rules.always_top[best])
@@ -104,9 +104,9 @@ def score(
                 rules[measure.cost] = choose_rule(validation.Y, scores, measure.cost or costs.f1)
             rule = rules[measure.cost]
             entry |= {"threshold": float(rule.threshold), "always_top": bool(rule.always_top)}
-        entry["test"], entry["predict_seconds"] = _judge(measure, test, rule)
+        entry["test"], entry["predict_seconds"] = _evaluate(measure, test, rule)
         if validation is not None:
-            entry["validation"] = _judge(measure, validation, rule)[0]
+            entry["validation"] = _evaluate(measure, validation, rule)[0]
         if measure.kind == "cost" and rule is None and hasattr(test.estimator, "expected_cost"):
             risks = test.estimator.expected_cost(test.X, cost=measure.cost)
             entry["expected"] = float(np.mean(risks))
@@ -115,7 +115,7 @@ def score(
     return found
 
 
-def _judge(measure: Measure, part: Part, rule: Rule | None) -> tuple[float, float]:
+def _evaluate(measure: Measure, part: Part, rule: Rule | None) -> tuple[float, float]:
     output, seconds = part.scores() if rule or measure.kind == "scores" else part.sets(measure.cost)
     output = rule(output.astype(np.float32)) if rule else output
     return measure(part.Y, output, part.training_labels), seconds

@@ -58,7 +58,7 @@ def critical_difference(ranking: Ranking, *, level: float = 0.05, ax: Axes | Non
     if isinstance(ranking, Results):
         raise TypeError("Pass the ranks by one measure, such as results.ranks('f1').")
     ranks, n = ranking.average_ranks, len(ranking.average_ranks)
-    groups, half = _alike(ranking, level), (n + 1) // 2
+    groups, half = _cliques(ranking, level), (n + 1) // 2
     ax = axes(ax, (7, 1.2 + 0.15 * len(groups) + 0.3 * half))
     for row, (first, last) in enumerate(groups, 1):
         ends = ranks.iloc[first] - 0.02, ranks.iloc[last] + 0.02
@@ -83,7 +83,7 @@ def critical_difference(ranking: Ranking, *, level: float = 0.05, ax: Axes | Non
     return ax
 
 
-def _alike(ranking: Ranking, level: float) -> list[tuple[int, int]]:
+def _cliques(ranking: Ranking, level: float) -> list[tuple[int, int]]:
     """The first and last place of each longest run of methods without a significant pair."""
     place = {method: i for i, method in enumerate(ranking.average_ranks.index)}
     differing = ranking.corrected_p.index[ranking.corrected_p < level]

@@ -84,7 +84,7 @@ def test_padding_rows_and_sparse_widths_changes_nothing(toy):
     ("jobs", "devices", "most", "each"), [(20, 1, 8, 5), (9, 4, 8, 3), (3, 1, 8, 3), (7, 1, 1, 1)]
 )
 def test_batches_are_cut_to_waste_little(jobs, devices, most, each):
-    assert batching._even_share(jobs, devices, most) == each
+    assert batching._shard_size(jobs, devices, most) == each
 
 
 def test_batches_shrink_to_fit_in_memory(toy, monkeypatch):
@@ -180,7 +180,7 @@ def test_the_hosts_get_equal_shares_and_every_run_once(toy, monkeypatch):
     shares = []
     for host in range(5):
         monkeypatch.setattr(jax, "process_index", lambda host=host: host)
-        own = runner._own_share(blocks, {blocks[0][0].id})
+        own = runner._own_shard(blocks, {blocks[0][0].id})
         shares.append([each.id for block in own for each in block])
     assert shares == [[each.id] for block in blocks[:3] for each in block][1:]
 
