@@ -65,7 +65,7 @@ def _with_imports(module: Any) -> list[ModuleType]:
 def _constants(owner: Any) -> bytes:
     """A program may have set these, or read them from elsewhere."""
     pickled = []
-    for name, value in vars(owner).items():
+    for name, value in vars(owner).copy().items():
         if isinstance(value, _CONSTANTS) and not name.startswith("__"):
             with suppress(pickle.PicklingError, TypeError, AttributeError):
                 pickled.append(pickle.dumps((name, value), 5))

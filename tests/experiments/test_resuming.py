@@ -19,6 +19,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.neighbors import KNeighborsClassifier
 
 import mlemb
+from mlemb.estimators import registry
 from mlemb.experiments import Experiment, Method, read_config, run
 from mlemb.experiments.planning import plan
 from mlemb.functional import costs
@@ -151,6 +152,11 @@ def test_names_and_spelling_do_not(toy):
         for cost in (errors, errors)
     }
     assert len(again) == 1
+
+
+@pytest.mark.parametrize("method", registry.METHODS)
+def test_a_built_in_method_is_resumed(toy, method):
+    assert identity(toy, method, metrics=["map"]) == identity(toy, method, metrics=["map"])
 
 
 OWN = """
