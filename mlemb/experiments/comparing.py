@@ -50,7 +50,8 @@ def compare(
     if post_hoc and len(experiment.datasets) < 2:
         raise ValueError("Ranks compare methods over data sets, and need at least two.")
     inputs = [part for data in experiment.datasets for part in (data.source, data.test)]
-    path = output and outputs.checked(output, [*inputs, *sources, options.get("labels")])
+    inputs += [*sources, options.get("labels")]
+    path = None if output is None else outputs.checked(output, inputs)
     if distributed:
         jax.distributed.initialize()
     results = run(experiment, store, fresh=fresh, batch_size=batch_size, progress=progress)
