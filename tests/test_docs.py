@@ -1,5 +1,6 @@
 """The notebooks, and the code in the README and the manual, run as they are written."""
 
+import os
 import re
 import shlex
 import sys
@@ -81,18 +82,30 @@ def test_the_example_config_is_read():
     assert len(read_config("experiment.toml").methods) == 2
 
 
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """One kernel for all notebooks, which then share its imports and its programs."""
+    folder = str(tmp_path_factory.mktemp("notebooks"))
+    variables = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    variables |= {"XDG_CACHE_HOME": folder, "PYTHONPATH": str(ROOT)}
+    client = nbclient.NotebookClient(nbformat.v4.new_notebook(), timeout=300)
+    with client.setup_kernel(cwd=folder, env=variables):
+        yield client
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
-def test_a_notebook_runs_and_holds_its_outputs(path, monkeypatch, request):
+def test_a_notebook_runs_and_holds_its_outputs(path, kernel, request):
     if "MiniLM" in path.read_text("utf-8"):
         request.getfixturevalue("minilm")
-    monkeypatch.delenv("MPLBACKEND")
 
     def kinds(notebook):
         outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
         return [sorted(output.data) for output in outputs if "data" in output]
 
-    notebook = nbformat.read(path, as_version=4)
-    committed = kinds(notebook)
-    nbclient.execute(notebook, timeout=300)
-    assert kinds(notebook) == committed
+    kernel.nb = notebook = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    committed = kinds(notebook)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    for index, cell in enumerate(notebook.cells):
+        kernel.execute_cell(cell, index)
+    assert kinds(notebook) == committed

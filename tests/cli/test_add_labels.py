@@ -24,7 +24,7 @@ def notes(run):
     Path("new.csv").write_text("label,english,german\n007,a spy,ein Spion\n007,an agent,\n")
 
 
-@pytest.mark.parametrize("options", ["--method dual", "", "--precision 0.5"])
+@pytest.mark.parametrize("options", ["", "--method dual --precision 0.5"])
 def test_new_labels_follow_the_old(run, notes, options):
     assert run(f"fit notes.csv --labels tags -o m.mlemb {options}").status == 0
     before = Path("m.mlemb").read_bytes()

@@ -154,7 +154,8 @@ def test_groups_reach_the_fit_and_are_no_feature():
 def test_the_column_of_groups_is_not_needed_to_predict(run, pets):
     assert run("fit pets.csv --labels tags --method plst --groups animal -o m.mlemb").status == 0
     pets[["weight"]].to_csv("new.csv", index=False)
-    assert len(run("predict m.mlemb new.csv --json").json["rows"]) == 60
+    rows = run("predict m.mlemb new.csv --json").json["rows"]
+    assert ["big" in row["labels"] for row in rows] == pets["tags"].str.contains("big").tolist()
 
 
 def test_the_time_limit_reaches_a_method_that_has_one(run, pets, monkeypatch):

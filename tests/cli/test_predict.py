@@ -53,7 +53,8 @@ def test_an_unused_column_may_change_its_type(run, pets):
     pets.assign(id=range(60)).to_csv("numbered.csv", index=False)
     assert run("fit numbered.csv --labels tags --method plst -o m.mlemb").status == 0
     pets.assign(id="A" + pets["id"]).to_csv("new.csv", index=False)
-    assert len(run("predict m.mlemb new.csv --json").json["rows"]) == 60
+    rows = run("predict m.mlemb new.csv --json").json["rows"]
+    assert [set(row["labels"]) for row in rows] == [set(c.split("|")) for c in pets["tags"]]
 
 
 def test_formulas_stay_text(run, pets):

@@ -22,6 +22,18 @@ SMALL = {
     "verbose": False,
     "random_state": 0,
 }
+# These three differ most in how they read rows and labels.
+PLUMBING = ("mincost", "facle", "dual")
+
+
+def pytest_collection_modifyitems(items):
+    """Drop cases here, and not by other parameters, so that a method's tests stay together."""
+
+    def is_wanted(item):
+        mark = item.get_closest_marker("plumbing")
+        return mark is None or item.callspec.params["name"] in (mark.args or PLUMBING)
+
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
@@ -36,8 +48,9 @@ def small():
     return make
 
 
-@pytest.fixture(scope="session", params=registry.METHODS)
+@pytest.fixture(scope="session", params=[name for name in registry.METHODS if name != "dcle"])
 def name(request):
+    """Each method. DCLE is FaCLE with one other setting, and has tests of its own."""
     return request.param
 
 

@@ -60,12 +60,21 @@ def test_rows_of_one_customer_are_held_out_together(rng):
     assert naive.expected_cost(new).mean() < 0.7 * (1 - naive.score(new, Y_NEW))
 
 
-@pytest.mark.parametrize(
-    ("rows", "labels"), [(X[:1], Y[:1]), (X[:3], Y[:3]), (X[:16], 0 * Y[:16]), (0 * X[:16], Y[:16])]
-)
-def test_the_whole_blend_survives_degenerate_data(rows, labels):
-    found = fit(rows, labels).predict_proba(X_NEW[:9])
-    assert np.abs(found.mean() - labels.mean()) < 0.35
+@pytest.mark.parametrize("n", [1, 3, 16])
+def test_the_whole_blend_predicts_what_all_of_very_few_rows_agree_on(n):
+    labels = np.tile([True, False, False, False], (n, 1))
+    model = fit(X[:n], labels)
+    np.testing.assert_array_equal(model.predict(X_NEW[:9]), np.tile(labels[0], (9, 1)))
+    # Laplace's rule of succession leaves a doubt of 1 / (n + 2).
+    doubts = np.abs(model.predict_proba(X_NEW[:9]) - labels[0])
+    assert 0 < doubts.min() <= doubts.max() < 1 / (n + 2)
+
+
+def test_the_whole_blend_gives_the_frequencies_where_features_never_vary():
+    labels = np.arange(16)[:, None] < [2, 6, 10, 14]
+    found = fit(0 * X[:16], labels).predict_proba(X_NEW[:9])
+    np.testing.assert_allclose(found, np.tile(found[0], (9, 1)), atol=1e-5)
+    np.testing.assert_allclose(found[0], labels.mean(0), atol=0.1)
 
 
 def test_bad_groups_are_refused():

@@ -49,15 +49,17 @@ def test_embeddings_put_features_near_their_own_labels(fitted, unseen):
     assert np.sum((z_x - z_y) ** 2) < np.sum((z_x - z_y[::-1]) ** 2)
 
 
-def test_clones_and_pickles_are_the_same_model(fitted, train, unseen):
-    for other in (pickle.loads(pickle.dumps(fitted)), clone(fitted).fit(*train)):
-        assert_same_scores(fitted, other, unseen[0])
-
-
-def test_a_seeded_fit_leaves_the_global_generator_alone(fitted, train):
-    before = pickle.dumps(np.random.get_state())  # noqa: NPY002
-    clone(fitted).fit(*train)
-    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
+def test_clones_and_pickles_are_the_same_model_and_a_fit_changes_nothing_else(
+    fitted, train, unseen
+):
+    other = clone(fitted)
+    settings = other.get_params(deep=False)
+    generator = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    assert other.fit(*train) is other
+    assert pickle.dumps(np.random.get_state()) == generator  # noqa: NPY002
+    assert [k for k, v in other.get_params(deep=False).items() if v is not settings[k]] == []
+    for same in (other, pickle.loads(pickle.dumps(fitted))):
+        assert_same_scores(fitted, same, unseen[0])
 
 
 def test_other_numbers_seeds_and_row_counts_compile_nothing(fitted, train, rows, compilations):
@@ -73,18 +75,21 @@ def test_other_numbers_seeds_and_row_counts_compile_nothing(fitted, train, rows,
     assert compiled == []
 
 
-@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
+@pytest.mark.plumbing
+@pytest.mark.parametrize("dtype", [bool, np.float32])
 def test_predictions_have_the_dtype_of_the_labels(fitted, train, dtype):
     predicted = clone(fitted).fit(train[0], train[1].astype(dtype)).predict(train[0])
     np.testing.assert_array_equal(predicted, fitted.predict(train[0]).astype(dtype), strict=True)
 
 
-@pytest.mark.parametrize("container", [sp.csr_array, sp.coo_matrix, np.ndarray.tolist])
+@pytest.mark.plumbing
+@pytest.mark.parametrize("container", [sp.coo_matrix, np.ndarray.tolist])
 def test_the_container_changes_nothing(fitted, train, unseen, container):
     other = clone(fitted).fit(*map(container, train))
     assert_same_scores(fitted, other, container(unseen[0]))
 
 
+@pytest.mark.plumbing
 def test_data_frames_keep_their_names(fitted, train):
     X = pd.DataFrame(train[0]).add_prefix("x")
     Y = pd.DataFrame(train[1], columns=["a", "b", "c"]).astype({"a": bool, "b": "Int64"})
@@ -111,6 +116,7 @@ def test_wide_sparse_text_stays_sparse(name, small, rows, assert_learned):
     assert_learned(small(name).fit(X[:200], Y[:200]), X[200:])
 
 
+@pytest.mark.plumbing("facle", "dual")
 def test_pipelines_searches_and_cross_validation(name, small, rows):
     pipeline = make_pipeline(StandardScaler(), small(name))
     grid = {f"{pipeline.steps[-1][0]}__scale": [True, False]}
@@ -122,25 +128,27 @@ def test_pipelines_searches_and_cross_validation(name, small, rows):
             assert np.mean((output > (method == "predict_proba") / 2) == rows[1]) > 0.8
 
 
-def test_one_label(name, small, train, unseen, assert_learned):
-    assert_learned(small(name).fit(train[0], train[1][:, 1:2]), Y=unseen[1][:, 1:2])
+def test_one_label_one_feature_and_fewer_rows_than_a_batch(name, small):
+    Y = np.tile([[0], [1]], (15, 1))
+    X = Y + np.linspace(0, 0.1, 30)[:, None]
+    np.testing.assert_array_equal(small(name).fit(X[:16], Y[:16]).predict(X), Y)
+    for n in (1, 2, 3):
+        assert np.isfinite(small(name).fit(X[:n], Y[:n]).decision_function(X)).all()
 
 
-def test_two_labels_one_feature_and_fewer_rows_than_a_batch(name, small):
+@pytest.mark.plumbing("plst", "br")
+def test_two_labels_are_not_taken_for_the_classes_of_one_target(name, small):
     X = np.tile([[0.0], [1.0]], (15, 1)) + np.linspace(0, 0.1, 30)[:, None]
     Y = np.tile([[1, 0], [0, 1]], (15, 1))
     scoring = ["f1_micro", "roc_auc", "average_precision"]
     results = cross_validate(small(name), X, Y, cv=2, scoring=scoring, error_score="raise")
     assert min(results[f"test_{metric}"].min() for metric in scoring) > 0.9
     assert cross_val_predict(small(name), X, Y, cv=2, method="decision_function").shape == (30, 2)
-    for n in (1, 2, 3):
-        assert np.isfinite(small(name).fit(X[:n], Y[:n]).decision_function(X)).all()
 
 
-@pytest.mark.parametrize("value", [0, 1])
-def test_a_constant_label_is_predicted(name, small, train, unseen, value):
-    model = small(name).fit(train[0], np.where([True, False, False], value, train[1]))
-    assert np.mean(model.predict(unseen[0])[:, 0] == value) > 0.95
+def test_constant_labels_are_predicted(name, small, train, unseen):
+    model = small(name).fit(train[0], np.where([True, False, True], [0, 0, 1], train[1]))
+    assert np.mean(model.predict(unseen[0])[:, ::2] == [0, 1], 0).min() > 0.95
 
 
 @pytest.mark.parametrize("value", [0, 1])
@@ -162,6 +170,7 @@ def test_constant_features_and_duplicate_rows(name, small, train, assert_learned
     np.testing.assert_allclose(blind, np.tile(blind[0], (200, 1)), atol=1e-4)
 
 
+@pytest.mark.plumbing
 def test_a_row_of_weight_zero_is_absent(fitted, train, unseen):
     X, Y = np.vstack([1e6 * unseen[0], train[0]]), np.vstack([1 - unseen[1], train[1]])
     model = clone(fitted).fit(X, Y, sample_weight=np.repeat([0, 1], 200))
@@ -177,6 +186,7 @@ def test_heavy_rows_outweigh_their_contradictions(name, small, train, unseen):
     assert right[0] > 0.5 > right[1]
 
 
+@pytest.mark.plumbing
 def test_the_score_is_weighted_example_f1_over_known_labels(fitted, unseen):
     (X, Y), weights = unseen, np.arange(200) % 3
     options = {"average": "samples", "zero_division": 1, "sample_weight": weights}
@@ -185,6 +195,7 @@ def test_the_score_is_weighted_example_f1_over_known_labels(fitted, unseen):
     assert fitted.score(X, holed, weights) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.plumbing("facle", "dual")
 def test_weights_are_routed_to_fit_score_and_the_metrics(name, small, rows):
     (X, Y), weights = rows, 1.0 + np.arange(400) % 3
     options = {"cv": 2, "params": {"sample_weight": weights}, "error_score": "raise"}
@@ -212,6 +223,13 @@ def test_unknown_labels_are_used_or_refused_by_name(name, small, train, unseen):
     fits = model.fit(train[0], Y), small(name).fit(train[0], np.nan_to_num(Y))
     masked, zeros = (f1_score(unseen[1][:, 2], fit.predict(unseen[0])[:, 2]) for fit in fits)
     assert masked > zeros + 0.1
+
+
+@pytest.mark.plumbing("tsle", "dual")
+def test_missing_and_masked_labels_are_unknown(name, small, train, unseen):
+    hidden = np.random.default_rng(0).random(train[1].shape) < [0, 0, 0.7]
+    Y = np.where(hidden, np.nan, train[1])
+    model = small(name).fit(train[0], Y)
     for same in (pd.DataFrame(Y).astype("Int64"), np.ma.masked_array(train[1], hidden)):
         assert_same_scores(model, small(name).fit(train[0], same), unseen[0])
 

@@ -66,6 +66,7 @@ def test_bad_input_after_fitting(fitted, train):
             method(*arguments)
 
 
+@pytest.mark.plumbing
 def test_unscaled_features_whose_squares_overflow_are_refused(name, small, train):
     model = small(name, scale=False)
     with pytest.raises(ValueError, match=r"too large.*scale=True"):

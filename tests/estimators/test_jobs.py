@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from sklearn.base import clone
 
 from mlemb.members import regressors, rows
 from mlemb.methods import mincost
@@ -39,6 +40,8 @@ def assert_same_fit(job, a, b):
     chex.assert_trees_all_close(outcome(job, a), outcome(job, b), rtol=1e-3, atol=1e-3)
 
 
+# mlemb.check compares a batch with a single fit for every method, but with one set of numbers.
+@pytest.mark.plumbing("clems", "dual", "lmknn")
 def test_one_vmapped_program_equals_separate_fits(job):
     # Where a gradient is truly 0, Adam's usual epsilon turns its rounding error into a full step.
     steady = partial(optax.adam, eps=1e-4)
@@ -70,13 +73,15 @@ def test_rows_of_weight_zero_change_nothing(job):
     assert_same_fit(job, job.fit(key, config, data), job.fit(key, config, littered))
 
 
-def test_a_fit_runs_under_debug_nans(name, small, train):
-    estimator = small(name)
+def test_a_fit_runs_under_debug_nans_and_gives_the_same_model(fitted, train):
+    estimator = clone(fitted)
     # With a progress bar, the history comes back from the device before it is full.
     estimator.verbose = True
     with jax.debug_nans(True):
-        estimator.fit(*train).predict(train[0])
-    assert np.all(getattr(estimator, "history_", {"step": 0})["step"] >= 0)
+        scores = estimator.fit(*train).decision_function(train[0])
+    np.testing.assert_allclose(scores, fitted.decision_function(train[0]), atol=1e-4)
+    histories = (getattr(each, "history_", {}) for each in (estimator, fitted))
+    chex.assert_trees_all_close(*histories, rtol=1e-4, atol=1e-6)
 
 
 def lowered_for_accelerators(function, *arguments):
@@ -90,9 +95,11 @@ def lowered_for_accelerators(function, *arguments):
     return text
 
 
-def test_training_lowers_for_gpus_and_tpus_and_never_calls_the_host(job):
+def test_vmapped_training_lowers_for_gpus_and_tpus_and_never_calls_the_host(job):
     key, config, data, _ = job.arguments
-    lowered_for_accelerators(job.fit, key, config, data, TrainingData.extend(data))
+    keys, configs = jax.random.split(key), jax.tree.map(lambda a: np.stack([a, a]), config)
+    fit = jax.vmap(job.fit, (0, 0, None, None))
+    lowered_for_accelerators(fit, keys, configs, data, TrainingData.extend(data))
 
 
 def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monkeypatch):

@@ -1,4 +1,4 @@
-"""scikit-learn's own checks, unpatched, on every registered method."""
+"""scikit-learn's own checks, unpatched."""
 
 import numpy as np
 import pandas as pd
@@ -37,9 +37,24 @@ REPETITION = dict.fromkeys(
 )
 
 
+def test_the_checks_that_need_no_fit(name, small):
+    for check in [
+        estimator_checks.check_do_not_raise_errors_in_init_or_set_params,
+        estimator_checks.check_estimator_cloneable,
+        estimator_checks.check_estimator_repr,
+        estimator_checks.check_estimators_unfitted,
+        estimator_checks.check_get_params_invariance,
+        estimator_checks.check_mixin_order,
+        estimator_checks.check_no_attributes_set_in_init,
+        estimator_checks.check_parameters_default_constructible,
+        estimator_checks.check_set_params,
+        estimator_checks.check_valid_tag_types,
+    ]:
+        check(name, small(name))
+
+
+@pytest.mark.plumbing
 def test_check_estimator(name, small):
-    if name in ("dcle", "cplst"):
-        pytest.skip("FaCLE and PLST have the same scikit-learn face")
     estimator = small(name)
     estimator.set_params(**{k: v for k, v in LEAST.items() if k in estimator.get_params()})
     if name == "facle":
@@ -60,6 +75,7 @@ def test_check_estimator(name, small):
     estimator_checks.check_dataframe_column_names_consistency(name, clone(estimator))
 
 
+@pytest.mark.plumbing
 def test_what_the_checks_with_classes_one_and_two_mean_to_test(fitted, train):
     X, Y = train
     for dtype in (np.float32, np.int32, np.int64):

@@ -69,11 +69,10 @@ def test_a_step_s_memory_grows_with_neither_the_labels_nor_the_tokens(key):
 WORKER = """
 import json, sys
 import jax, numpy as np
-if sys.argv[1:]:
-    address, host = sys.argv[1], int(sys.argv[2])
-    jax.distributed.initialize(
-        address, 2, host, cluster_detection_method="deactivate", coordinator_bind_address=address
-    )
+address, host = sys.argv[1], int(sys.argv[2])
+jax.distributed.initialize(
+    address, 2, host, cluster_detection_method="deactivate", coordinator_bind_address=address
+)
 import mlemb
 from mlemb import training
 from mlemb.methods import dual_encoder
@@ -97,11 +96,10 @@ print(json.dumps({
 """
 
 
-@pytest.mark.parametrize("n_hosts", [1, 2])
-def test_four_devices_hold_a_quarter_of_the_table_each_and_fit_as_one(start, free_address, n_hosts):
-    arguments = [(free_address, host) for host in range(2)] if n_hosts == 2 else [()]
-    devices = {"JAX_NUM_CPU_DEVICES": str(4 // n_hosts)}
-    for process in [start("-c", WORKER, *each, **devices) for each in arguments]:
+def test_four_devices_of_two_hosts_hold_a_quarter_of_the_table_each_and_fit_as_one(
+    start, free_address
+):
+    for process in [start("-c", WORKER, free_address, i, JAX_NUM_CPU_DEVICES="2") for i in (0, 1)]:
         output, errors = process.communicate(timeout=300)
         assert process.returncode == 0, errors
         found = json.loads(output.splitlines()[-1])

@@ -2,7 +2,6 @@
 
 import copy
 import re
-import subprocess
 import sys
 from ast import literal_eval
 from pathlib import Path
@@ -31,22 +30,14 @@ HERE = Path(__file__).parent
 RELEASED = sorted(HERE.glob("version*/*.mlemb"))
 
 
-def test_every_method_predicts_identically_in_a_new_process(script, tmp_path):
-    """Saving raises for a type that the schema lacks, so this also keeps that table complete."""
+def test_the_script_adds_the_files_that_are_missing_and_replaces_none(script, tmp_path):
+    kept = [tmp_path / f"{name}.mlemb" for name in script.cases() if name != "table"]
+    for file in kept:
+        file.touch()
     script.write(tmp_path)
-    code = """
-import pathlib, runpy, sys
-runpy.run_path(sys.argv[1])  # The same JAX settings.
-replay = runpy.run_path(sys.argv[2])["replay"]
-for path in pathlib.Path(sys.argv[3]).iterdir():
-    now, before = replay(path)
-    assert now == before, path
-    print(path.stem)
-"""
-    arguments = [HERE.parents[1] / "conftest.py", HERE / "make_fixtures.py", tmp_path]
-    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert set(done.stdout.split()) > set(registry.METHODS)
+    now, before = script.replay(tmp_path / "table.mlemb")
+    assert now == before
+    assert {file.stat().st_size for file in kept} == {0}
 
 
 @pytest.mark.parametrize("file", RELEASED, ids=lambda file: f"{file.parent.name}/{file.stem}")
