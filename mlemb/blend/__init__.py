@@ -1,6 +1,5 @@
-"""The blend over candidates: ``rows -> members -> candidates -> probabilities -> label sets``.
+"""The host half of ``MinCostClassifier``: its plan, and the fitting of its members and stack.
 
-``plan`` says which members are fitted on which rows, and ``fitting`` does that on the host. The
-result, a ``model.Model``, is one pure function from a row's arrays to its candidates, and
-``decision`` turns those into probabilities and label sets. It holds no training row.
+``plan`` says which members are fitted on which rows, and ``fitting`` carries that out. The result
+is ``mlemb.methods.mincost.Model``, one pure function from a row's arrays to its label set.
 """

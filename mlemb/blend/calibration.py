@@ -1,60 +1,53 @@
-"""The calibration rows' candidates, and what is read from them beside the stack."""
+"""The calibration rows' candidates and weights, and the prices that stand for a pooled F1."""
 
-from typing import Any, NamedTuple
+from typing import Any, Self
 
-import jax
 import numpy as np
 import scipy.sparse as sp
+from flax import struct
 from scipy.special import expit
 
-from mlemb.blend.decision import Sets, WithOthers
-from mlemb.blend.model import Candidates
 from mlemb.functional import costs
-from mlemb.training.data import bucket
 
 _SHRINKAGE = 30.0
+# Weights are evened out until they leave this share of effective rows.
+_EVEN = 0.8
 
 
-class Calibration(NamedTuple):
-    """Training rows as members that had not seen them scored them. It is never saved.
+class Calibration(struct.PyTreeNode):
+    """Training rows as members that had not seen them scored them.
 
     Attributes:
         rows: Their positions in ``X``.
-        found: Their candidates.
-        labels: Their labels, as a CSR array,
-        unseen: but for these, which no row of the other folds has.
-        weights: Their weights.
+        indices: Their candidates, shape ``(n, K)``,
+        logits: and the stack's log odds of those.
+        labels: A CSR array with 1 for a true label. -1 is for one that is unknown, or that no
+            member could propose since the other folds lack it.
+        weights: Their weights, which add up to the effective number of rows.
     """
 
     rows: np.ndarray
-    found: Candidates
+    indices: Any
+    logits: Any
     labels: sp.csr_array
-    unseen: Any
     weights: np.ndarray
 
     @property
     def truth(self) -> np.ndarray:
-        """Whether each candidate is true, shape ``(n, K)``."""
-        return is_true(self.labels, self.found.indices)
+        """The ``labels`` of the candidates, shape ``(n, K)``."""
+        return labels_at(self.labels, self.indices)
 
-    def fit_sets(self, seed: int) -> Sets:
-        """The model of the number of labels."""
-        truth, sizes, n_labels = self.truth, self.labels.sum(1), self.labels.shape[1]
-        others = (sizes - truth.sum(1)).astype(np.int32)
-        # A decision's work grows with the cube of the largest size, so one odd row must not set it.
-        largest = int(np.quantile(sizes, 0.998)) // 8 * 8 + 15
-        weights = np.float32(self.weights * (sizes <= largest))
-        data = WithOthers(self.found.logits, truth, None, weights, n_others=others)
-        data = data.padded(bucket(max(len(truth), 256)))
-        return jax.device_get(Sets.fit(jax.random.key(seed), data, n_labels, largest))
+    def take(self, which: np.ndarray) -> Self:
+        """Select rows."""
+        return type(self)(*(part[which] for part in vars(self).values()))
 
     def f1_prices(self) -> dict[str, costs.Prices]:
         """``decoding.prices_for_f1`` over the candidates, by the name of the average."""
         (n, n_labels), shares = self.labels.shape, self.weights / self.weights.sum()
-        is_real = self.found.indices < n_labels
-        p, truth = expit(self.found.logits[is_real].astype(float)), self.truth[is_real]
-        owners, weights = self.found.indices[is_real], shares[is_real.nonzero()[0]]
-        counts, totals = self.labels.sum(0), shares @ self.labels
+        is_real = (self.indices < n_labels) & ((truth := self.truth) >= 0)
+        p, truth = expit(self.logits[is_real].astype(float)), truth[is_real]
+        owners, weights = self.indices[is_real], shares[is_real.nonzero()[0]]
+        counts, totals = (self.labels == 1).sum(0), shares @ (self.labels == 1)
         micro = _best_f1(0 * owners, p, truth, weights, counts.sum()[None], totals.sum()[None])
         best, mass = _best_f1(owners, p, truth, weights, counts, totals)
         # Of a label that was never a candidate, nothing is known but what holds for all.
@@ -63,10 +56,31 @@ class Calibration(NamedTuple):
         return {"micro_f1": _prices(*(a[0] for a in micro)), "macro_f1": _prices(best, mass)}
 
 
-def is_true(labels: sp.csr_array, indices: np.ndarray) -> np.ndarray:
-    """Whether each row has each of its labels ``(n, K)``. One past the last label is false."""
+def evened(weights: np.ndarray, labels: sp.csr_array) -> np.ndarray:
+    """Even out skewed weights, as far as they have nothing to do with the labels.
+
+    A calibration on a few heavy rows is mostly noise. What the labels explain of the weights, as
+    when a rare label is emphasised, changes the probabilities, and so it stays.
+    """
+
+    def is_even(w: np.ndarray) -> bool:
+        return bool(w.sum() ** 2 >= _EVEN * len(w) * (w @ w))
+
+    if is_even(weights):
+        return weights
+    from sklearn.linear_model import RidgeCV  # It is slow to import, and few fits need it.
+
+    logs, common = np.log(weights), np.argsort(-labels.sum(0))[:256]
+    terms = np.column_stack([labels[:, common].toarray(), labels.sum(1) > 0]).astype(float)
+    explained = RidgeCV(np.logspace(-2, 6, 9)).fit(terms, logs).predict(terms)
+    power = next(a for a in np.linspace(1, 0, 21) if is_even(np.exp(a * (logs - explained))))
+    return np.exp(explained + power * (logs - explained))
+
+
+def labels_at(labels: sp.csr_array, indices: np.ndarray) -> np.ndarray:
+    """Each row's values of some of its labels ``(n, K)``. One past the last label has 0."""
     at = np.arange(len(indices))[:, None], np.minimum(indices, labels.shape[1] - 1)
-    return (labels[at].toarray() > 0) & (indices < labels.shape[1])
+    return labels[at].toarray() * (indices < labels.shape[1])
 
 
 def _prices(f1: Any, n_true: Any) -> costs.Prices:

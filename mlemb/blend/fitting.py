@@ -1,211 +1,184 @@
-"""Fitting a blend, on the host: the members by its plan, and then the stacks."""
+"""Carrying out a plan: the members by its folds, then the stack, and then the joint model."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.pool import ThreadPool
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit
 
-from mlemb.blend.calibration import Calibration, is_true
-from mlemb.blend.index import Index
-from mlemb.blend.members import Dual
-from mlemb.blend.model import Candidates, Model, Pairs
-from mlemb.blend.names import Names
+from mlemb.blend import proposing, sets, stacking
+from mlemb.blend.calibration import Calibration, evened
 from mlemb.blend.plan import Plan
-from mlemb.blend.stack import Stack
 from mlemb.features.inputs import Inputs
-from mlemb.features.tokens import TokenFeatures, embed_names
-from mlemb.members import Sample, rows
-from mlemb.methods import dual_encoder
-from mlemb.methods.mincost.stacking import log_loss
-from mlemb.training import TrainingData
-from mlemb.training.data import bucket, pad_rows
+from mlemb.members import Boosting, Forest, Member, Sample, rows
+from mlemb.members.base import Folds
+from mlemb.members.names import Names
+from mlemb.members.proposers import Proposers
+from mlemb.methods import dual_encoder, mincost
+from mlemb.methods.mincost.joint import Joint
+from mlemb.methods.mincost.stack import PROPOSERS, Stack
+from mlemb.training import sharding
+from mlemb.training.compiling import quick_jit
+from mlemb.training.data import as_labels, bucket, pad_rows
 from mlemb.training.loop import Progress
 
-_WIDTH, _NAME_WIDTH = 48, 16
-# What holds for the names of a few labels need not hold for the next, however many their rows.
-_ROWS_PER_NAME = 20
-_CYCLES, _INDEX_PROPOSED = 2, 32
-# The time of each stage, beside that of a cycle of the dual encoder.
-_CYCLE_WORK, _INDEX_WORK, _FOLD_WORK, _STACK_WORK = 100, 30, 70, 80
+# A member's share of the progress bar, and that of the stack and the joint model together.
+_WORK, _PROPOSING_WORK = 20, 100
 
 
-class _Work:
-    """Counts a fit's stages for one progress bar."""
+class Summary(NamedTuple):
+    """Each member's weight in the stack and its log loss, and the log loss after each stage."""
 
-    def __init__(self, progress: Progress | None, n_folds: int) -> None:
-        self.done, self._progress = 0, progress
-        of_fold = _CYCLES * _CYCLE_WORK + _INDEX_WORK + _FOLD_WORK
-        self._total = n_folds * of_fold + _CYCLE_WORK + _INDEX_WORK + _STACK_WORK
-
-    def add(self, work: int) -> None:
-        self.done += work
-        if self._progress is not None:
-            self._progress(self.done, self._total)
-
-    def of_cycle(self) -> Progress | None:
-        """What to call with the steps of the next cycle."""
-        before, self.done, show = self.done, self.done + _CYCLE_WORK, self._progress
-        return show and (lambda done, most: show(before + _CYCLE_WORK * done // most, self._total))
+    weights: dict[str, float]
+    losses: dict[str, float]
+    stages: dict[str, float]
 
 
-def fit(
+class Evidence(NamedTuple):
+    """The fitted members, and what they said of the calibration rows without having seen them.
+
+    Attributes:
+        members: By name.
+        scores: Of each that scores every label, its columns ``[n, L, E]``.
+        pairs: What those that propose candidates said, or None.
+        labels: As in ``Calibration``.
+    """
+
+    members: dict[str, Any]
+    scores: dict[str, np.ndarray]
+    pairs: Any
+    labels: sp.csr_array
+
+
+class Fitted(NamedTuple):
+    """A fit's results. ``open_joint`` boosts no set, and so can take labels without rows."""
+
+    model: mincost.Model
+    open_joint: Joint | None
+    calibration: Calibration
+    summary: Summary
+
+
+def fit_members(
+    seed: int,
     plan: Plan,
     sample: Sample,
-    config: dual_encoder.Config,
-    names: Names | None,
-    seed: int,
+    members: dict[str, Any],
+    dual: dual_encoder.Config | None = None,
+    names: Names | None = None,
     progress: Progress | None = None,
-) -> tuple[Model, Calibration, dict[str, float]]:
-    """Fit to rows of ``TokenFeatures`` and sparse labels.
+) -> Evidence:
+    """Fit the members that score every label, and with ``dual`` those that propose candidates."""
+    held_out, found, pairs = sample.fold >= 0, {}, None
+    total = _WORK * (len(members) + 1) + _PROPOSING_WORK * plan.proposes
 
-    A label that only a fold's own rows have would be true whenever it is a candidate there. So a
-    fold is calibrated only on the labels that the other rows have, with their counts in those.
+    def show(share: float = 1.0) -> None:
+        done = _WORK * len(found) + int(_PROPOSING_WORK * share) * plan.proposes
+        progress and progress(done, total)
 
-    Returns:
-        The model, its calibration rows, and each member's share in the stack.
-    """
-    key, labels, arrays = jax.random.key(seed), sample.labels, sample.X.arrays
-    terms = Index.prepare(arrays["terms"]) if "index" in plan.members else None
-    without_terms = arrays if terms is None else {k: v for k, v in arrays.items() if k != "terms"}
-    data = sample.replace(X=Inputs(without_terms)).to_data()
-    # All cycles have one length, and so share a program.
-    config = config.replace(
-        training=config.training.replace(n_steps=config.training.n_steps // _CYCLES)
-    )
-    work = _Work(progress, len(plan.folds))
-
-    def members_for(weights: np.ndarray, cycles: int, dual: Any = None) -> tuple[Model, Any]:
-        """The members for rows of these weights, and their dual encoder, to train on from."""
-        drawn = data.replace(weights=pad_rows(np.float32(weights), data.n_rows))
-        for _ in range(cycles):
-            own = jax.random.fold_in(key, work.done)
-            dual = dual_encoder.fit(own, config, drawn, progress=work.of_cycle(), start=dual)
-        kept = sample.weights * (weights > 0)
-        members: dict[str, Any] = {"dual": Dual.of(dual, labels[kept > 0])}
-        if terms is not None:
-            # Beside the names, the index's proposals add nothing for their time.
-            members["index"] = Index.fit(terms, labels, kept, 0 if names else _INDEX_PROPOSED)
-        work.add(_INDEX_WORK)
-        return Model(members, names, np.float32(kept > 0) @ labels), dual
-
-    parts, known = [], []
-    for fold in plan.folds:
-        is_held_out = np.isin(np.arange(len(sample.weights)), fold)
-        model, dual = members_for(sample.weights * ~is_held_out, _CYCLES)
-        parts.append(rows.apply(Model.pairs, model, sample.X[fold]))
-        known.append(sp.csr_array(labels[fold] * (model.counts > 0)))
-        work.add(_FOLD_WORK)
-    # The last fold's encoder goes on with all rows, and sees the new ones twice as often.
-    model, dual = members_for(sample.weights * (1 + is_held_out), 1, dual)
-    pairs = jax.tree.map(lambda *each: np.concatenate(each), *parts)
-    held_out, truth = np.concatenate(plan.folds), sp.vstack(known, "csr")
-    weights = sample.weights[held_out]
-    columns = np.asarray(pairs.joined)
-    start = np.zeros(columns.shape[-1], np.float32)
-    stack = _fit_stack(key, columns, pairs, pairs.has_rows, truth, weights, start, _WIDTH)
-    work.add(3 * _STACK_WORK // 4)
-    model = _with_name_stack(key, model.replace(stack=stack), pairs, truth, weights, sample)
-    # The labels that a fold's members did not know have no part in its calibration.
-    found = _scored(model.replace(name_stack=None), pairs)
-    shares, unseen = (
-        _shares(model, Inputs(pairs)[:512].arrays, truth[:512]),
-        labels[held_out] > truth,
-    )
-    work.add(_STACK_WORK // 4)
-    return model, Calibration(sample.positions[held_out], found, truth, unseen, weights), shares
+    # Trees grow while the other members compile. Unlike an executor, this pool does not make an
+    # interrupted fit wait for its thread.
+    with ThreadPool(1) as pool:
+        results: dict[str, Callable[[], Any]] = {
+            name: pool.apply_async(_cross_fit, (seed, member, sample)).get
+            if type(member) in (Forest, Boosting)
+            else partial(_cross_fit, seed, member, sample)
+            for name, member in members.items()
+        }
+        if dual is not None:
+            proposed = seed, sample, dual, names, "index" in plan.members, progress and show
+            proposers, pairs, labels = proposing.cross_fit(*proposed)
+        for name in sorted(results, key=lambda name: not isinstance(results[name], partial)):
+            found[name] = results[name]()
+            show()
+    fitted = {name: found[name][0] for name in members}
+    scores = {name: _checked(name, found[name][1], sample) for name in members}
+    if dual is None:
+        given = as_labels(sample.labels[held_out])
+        labels = sp.csr_array(np.where(np.isnan(given), -1, given == 1).astype(np.int8))
+        proposers = names and Proposers({}, names, np.float32((sample.labels == 1).sum(0)))
+        pairs = proposers and rows.evidence(proposers, sample.X[held_out])
+    return Evidence(fitted | ({PROPOSERS: proposers} if proposers else {}), scores, pairs, labels)
 
 
-def fit_names(sample: Sample, names: Names, seed: int) -> Model:
-    """A model that scores every label by its name alone, as if none had rows."""
-    some = sample.take(np.random.default_rng(seed).permutation(len(sample.weights))[:4096])
-    model = Model({}, names, np.zeros(sample.labels.shape[1], np.float32))
-    pairs = rows.apply(Model.pairs, model, some.X)
-    # Without its row a label must still be known, as in a fold.
-    truth, counts = is_true(some.labels, pairs.indices), sample.labels.sum(0)
-    pairs = pairs._replace(has_rows=counts[pairs.indices] > truth)
-    return _with_name_stack(jax.random.key(seed), model, pairs, some.labels, some.weights, sample)
+def combine(seed: int, plan: Plan, sample: Sample, evidence: Evidence) -> Fitted:
+    """Fit the stack and the joint model to the members' out-of-fold evidence."""
+    (members, scores, pairs, labels), held_out = evidence, sample.fold >= 0
+    # Penalties follow the effective number of rows.
+    sample = sample.replace(weights=evened(sample.weights, sp.csr_array(sample.labels == 1)))
+    sample = sample.replace(weights=sample.effective_weights)
+    stack, weights = Stack(tuple(scores), labels.shape[1]), sample.weights[held_out]
+    if plan.proposes:
+        at = pairs.indices[..., None]
+        columns = dict(sorted(pairs.columns.items()))
+        columns |= {name: np.take_along_axis(each, at, 1) for name, each in scores.items()}
+        reranker, shares = proposing.fit_reranker(seed, columns, pairs, labels, weights)
+        stack, losses = stack.replace(reranker=reranker), {}
+        found = rows.apply(Stack.__call__, stack, Inputs(scores | {PROPOSERS: pairs}))
+    else:
+        given = labels.toarray()
+        counted = weights[:, None] * (given >= 0)
+        regression, logits, losses = stacking.fit(scores, sample.prior, given == 1, counted)
+        ends = np.cumsum([each.shape[2] for each in scores.values()])
+        shares = dict(zip(scores, map(np.sum, np.split(regression.shared, ends)), strict=False))
+        stack = stack.replace(regression=regression)
+        found = np.tile(np.arange(logits.shape[1], dtype=np.int32), (len(logits), 1)), logits
+    calibration = Calibration(sample.positions[held_out], *found, labels, weights)
+    joint, gain = sets.fit(seed, calibration, sample if plan.boosts_sets else None)
+    open_joint = None
+    if pairs is not None and (names := members[PROPOSERS].names):
+        stack = proposing.with_names(seed, stack, names, pairs, sample)
+        open_joint = joint if joint.sets is None else sets.fit(seed, calibration, None)[0]
+        joint = joint if stack.is_new is None else open_joint.replace(is_new=stack.is_new)
+    truth = calibration.truth
+    loss = stacking.mean_loss(calibration.logits, truth == 1, weights[:, None] * (truth >= 0))
+    stages = {"best member": min(losses.values(), default=np.nan), "stack": loss}
+    summary = Summary(shares, losses, stages | {"joint": gain * loss})
+    return Fitted(mincost.Model(members, stack, joint), open_joint, calibration, summary)
 
 
-def names_member(features: TokenFeatures, texts: Sequence[Sequence[str]], X: Inputs) -> Names:
-    """The member for these labels' texts."""
-    embedding = centers = embed_names(features.model, texts)
-    if embedding is not None:
-        named, center = embedding[embedding.any(1)], X.arrays["embedding"].mean(0)
-        centers = np.stack([center, named.mean(0) if len(named) > 1 else center])
-    return Names.create(features.name_terms(texts), embedding, centers)
+def _cross_fit(seed: int, member: Any, sample: Sample) -> tuple[Any, np.ndarray]:
+    sample = sample.replace(X=rows.host_view(sample.X, member.view))
+    if not isinstance(member, Member):
+        return member.cross_fit(seed, sample)
+    weights = sample.weights / sample.weights.mean()
+    data, held_out = sample.replace(weights=weights).to_data(), np.flatnonzero(sample.fold >= 0)
+    groups = None if sample.groups is None else sample.groups.astype(np.int32)
+    data = data.replace(groups=pad_rows(groups, data.n_rows))
+    size = min(bucket(max(len(held_out), 256)), data.n_rows)
+    of_row = pad_rows(sample.fold + 1, data.n_rows) - 1
+    folds = Folds(of_row, pad_rows(held_out, size), int(sample.fold.max()) + 1)
+    inputs = jax.random.key(seed), member.prepare(data), data, folds
+    if member.data_parallel:
+        sharding.check_hosts_agree(inputs[0], data)
+        found = sharding.local_copy(_compiled(type(member), *sharding.replicate(inputs)))
+    else:
+        found = _compiled(type(member), *inputs)
+    fitted, evidence = jax.device_get(found)
+    return fitted, evidence[: len(held_out)]
 
 
-def with_labels(model: Model, features: TokenFeatures, texts: Sequence[Sequence[str]]) -> Model:
-    """The model with further labels, which have no rows."""
-    assert model.names is not None
-    names = model.names.with_labels(features.name_terms(texts), embed_names(features.model, texts))
-    counts, offsets = pad_rows((model.counts, model.offsets), len(model.counts) + len(texts))
-    return model.replace(names=names, counts=counts, offsets=offsets)
+# JAX does not tell dataclasses with like fields apart, so the class is an argument too.
+@partial(quick_jit, static_argnums=0)
+def _compiled(cls: Any, key: jax.Array, member: Member, data: Any, folds: Folds) -> Any:
+    return cls.cross_fit(member, key, data, folds)
 
 
-def _with_name_stack(
-    key: jax.Array, model: Model, pairs: Pairs, labels: Any, weights: np.ndarray, sample: Sample
-) -> Model:
-    """Fit the stack of labels without rows to those with rows, of which it sees only the names."""
-    if (names := model.names) is None:
-        return model
-    counts, first = sample.labels.sum(0), np.s_[:, : pairs.by_name.shape[1]]
-    is_named = names.terms.values.any((1, 2))
-    # Unnamed labels would teach it that names say nothing, unless there are no others.
-    teaches = is_named | ~np.any(is_named & (counts > 0))
-    usable = pairs.by_name & pairs.has_rows[first] & teaches[pairs.indices[first]]
-    most_rows = _ROWS_PER_NAME * max(np.sum(is_named & (counts > 0)), 1)
-    columns, start = pairs.columns["names"][first], names.usual_weights
-    stack = _fit_stack(key, columns, pairs, usable, labels, weights, start, _NAME_WIDTH, most_rows)
-    model = model.replace(name_stack=stack, offsets=np.zeros(len(counts), np.float32))
-    if counts.all():
-        return model
-    # That no row has a label is evidence too. If its name would have given it m of them, a rate
-    # with an exponential prior falls to 1 / (1 + m).
-    no_rows = pairs._replace(has_rows=np.zeros_like(pairs.has_rows))
-    found = _scored(model.replace(stack=None), no_rows)
-    expected = np.bincount(found.indices.ravel(), expit(found.logits).ravel(), len(counts) + 1)[:-1]
-    offsets = -np.log1p(expected * len(sample.weights) / len(weights)) * (counts == 0)
-    return model.replace(offsets=offsets.astype(np.float32))
-
-
-def _fit_stack(
-    key: jax.Array,
-    columns: np.ndarray,
-    pairs: Pairs,
-    usable: np.ndarray,
-    labels: sp.csr_array,
-    weights: np.ndarray,
-    start: np.ndarray,
-    width: int,
-    most_rows: float = np.inf,
-) -> Stack:
-    truth = is_true(labels, pairs.indices[:, : usable.shape[1]])
-    data = TrainingData(columns, truth, usable, (weights / weights.mean()).astype(np.float32))
-    n_rows = min(float(weights.sum() ** 2 / (weights @ weights)), float(most_rows))
-    padded = data.padded(bucket(max(len(weights), 256)))
-    return jax.device_get(Stack.fit(key, padded, start, n_rows, width))
-
-
-def _shares(model: Model, pairs: Pairs, labels: sp.csr_array) -> dict[str, float]:
-    """Each member's part in how far the log loss rises when its columns are held at their mean."""
-    truth = is_true(labels, pairs.indices)[pairs.has_rows]
-
-    def loss(changed: dict[str, Any]) -> float:
-        found = _scored(
-            model.replace(name_stack=None), pairs._replace(columns=pairs.columns | changed)
+def _checked(name: str, evidence: np.ndarray, sample: Sample) -> np.ndarray:
+    """A member's evidence for the calibration rows, with a third axis."""
+    held_out, n_labels = sample.fold >= 0, sample.labels.shape[1]
+    found = evidence[held_out] if len(evidence) == len(held_out) else evidence
+    if found.shape[:2] != (held_out.sum(), n_labels) or found.ndim > 3:
+        raise ValueError(
+            f"The member {name!r} must give one number for each row and each of {n_labels} "
+            f"labels, but its evidence has shape {evidence.shape}."
         )
-        return float(log_loss(found.logits[pairs.has_rows], truth).sum())
-
-    whole, rises = loss({}), {}
-    for name in [*model.members, *["names"] * bool(model.names)]:
-        mean = pairs.columns[name][pairs.has_rows].sum(0) / max(len(truth), 1)
-        rises[name] = max(loss({name: 0 * pairs.columns[name] + mean}) - whole, 1e-9)
-    return {name: rise / sum(rises.values()) for name, rise in rises.items()}
-
-
-def _scored(model: Model, pairs: Pairs) -> Candidates:
-    return rows.apply(Model.score, model.replace(members={}, names=None), Inputs(pairs))
+    if not np.isfinite(found).all():
+        raise ValueError(
+            f"The evidence of the member {name!r} is not finite. Can it take unknown labels (NaN)? "
+            "If the features are very large, rescale them, or fit with scale=True."
+        )
+    return np.atleast_3d(found).astype(np.float32, copy=False)

@@ -24,7 +24,7 @@ from mlemb.features.inputs import Inputs
 from mlemb.features.scaling import Features, Scaler, Unscaled
 from mlemb.functional import costs
 from mlemb.functional.sparse import SparseRows
-from mlemb.members import Sample, copies, rows
+from mlemb.members import Sample, duplicates, rows
 from mlemb.members.regressors import PureModel
 from mlemb.methods._shared import unknown_labels_error
 from mlemb.rules import Graph, Rules
@@ -375,7 +375,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         if size < _MIN_HELD_OUT:
             return sample, None
         order = np.random.default_rng(self.seed_).permutation(n)
-        if (groups := copies.held_together(sample, self.seed_)) is not None:
+        if (groups := duplicates.held_together(sample, self.seed_)) is not None:
             # Whole groups, unless that takes half the rows.
             order, ends = np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))
             if (size := ends[np.searchsorted(ends, size)]) > n / 2:

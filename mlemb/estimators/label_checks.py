@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from mlemb.blend.plan import are_very_many
 from mlemb.data.conversions import from_sparse_frame
 from mlemb.data.errors import show_some
 from mlemb.members.rows import in_parts
 from mlemb.rules import Graph
 from mlemb.training.data import as_labels
 
-_MANY_LABELS, _MANY_CELLS, _MOST_DENSE_LABELS = 1024, 2**25, 2**31
+_MOST_DENSE_LABELS = 2**31
 _TAGS = (
     "or a list of tags a row, but it holds text. Make lists of it, as with "
     "[cell.split(',') for cell in y]."
@@ -31,7 +32,7 @@ def check_labels(
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     y = from_sparse_frame(y)
-    if sparse and sp.issparse(y) and _are_very_many(y.shape):
+    if sparse and sp.issparse(y) and are_very_many(y.shape):
         labels = sp.csr_array(y, copy=True)
         labels.sum_duplicates()
         labels.eliminate_zeros()
@@ -67,15 +68,10 @@ def check_labels(
         raise ValueError(
             f"{expected}, but row {row}, column {column} has the {kind} {value}.{hint}"
         )
-    if sparse and _are_very_many(labels.shape) and not np.isnan(labels).any():
+    if sparse and are_very_many(labels.shape) and not np.isnan(labels).any():
         # SciPy has no float16.
         labels = sp.csr_array(labels.astype(np.float32) if labels.dtype == np.float16 else labels)
     return _with_width(labels, name, n_labels)
-
-
-def _are_very_many(shape: tuple[int, ...]) -> bool:
-    """Whether labels of this shape call for members that take them sparse."""
-    return len(shape) == 2 and shape[1] > _MANY_LABELS and math.prod(shape) > _MANY_CELLS
 
 
 def _with_width(labels: Any, name: str, n_labels: int | None) -> Any:

@@ -54,7 +54,8 @@ class Predictor(struct.PyTreeNode, eq=False):
         if not isinstance(x, Inputs) and self.scale is None:
             raise TypeError("This model's rows must pass through its to_arrays first.")
         x = x.arrays if isinstance(x, Inputs) else self.scale(x)
-        return {name: self.members[name].evidence(x) for name in self.kinds[0]}
+        members = {name: self.members[name] for name in self.kinds[0]}
+        return {name: member.evidence(rows.view(x, member)) for name, member in members.items()}
 
     def decode(self, evidence: Evidence) -> Any:
         """The output for that evidence."""

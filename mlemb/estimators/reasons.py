@@ -23,10 +23,9 @@ from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count
 from mlemb.features.documents import as_strings
 from mlemb.features.inputs import Inputs
-from mlemb.features.ngrams import TOKEN
 from mlemb.features.table_encoder import TableEncoder
+from mlemb.features.terms import TOKEN
 from mlemb.features.tokens import as_matrix
-from mlemb.members.rows import view
 from mlemb.training.data import as_labels
 
 _N_STAND_INS = 16
@@ -131,7 +130,7 @@ def _scaled(model: Any, X: Any) -> Any:
     if isinstance(model.fit_.features, AsGiven):
         raise ValueError("reasons needs columns or words, which an encoder's inputs do not have.")
     features = model._features(X)
-    return as_matrix(features) if isinstance(features, Inputs) else view(features)
+    return as_matrix(features) if isinstance(features, Inputs) else features
 
 
 def _changes(model: Any, row: Any, X: Any) -> Iterator[tuple[Any, Any, Any]]:

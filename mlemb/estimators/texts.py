@@ -1,21 +1,14 @@
-"""What a blend does about raw text: its settings, and the members that read it."""
+"""The settings for raw text, and checks of rows that hold it."""
 
 import os
 from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from mlemb._settings import FLAG, Rule, either
 from mlemb.data.errors import DataError, Option
 from mlemb.estimators import naming, validation
 from mlemb.features import Features
 from mlemb.features.documents import Documents, as_documents
-from mlemb.features.text import Views
-from mlemb.features.tokens import embed_names
-from mlemb.members.names import Meanings, Mentions, WordMeanings
-from mlemb.members.svm import KeywordSvm, Svm
-from mlemb.members.tuned import Tuned
 from mlemb.pretrained.text_model import TextModel
 
 RULES: dict[str, Rule] = {
@@ -26,8 +19,6 @@ RULES: dict[str, Rule] = {
     "fine_tune": FLAG,
     "descriptions": either(naming.DESCRIPTIONS, None),
 }
-# Up to this many texts the usual members take little time, and add to those for n-grams.
-_FEW_TEXTS = 4096
 _LEAST_TO_TUNE = 20
 
 
@@ -73,37 +64,3 @@ def refuse_without_text(settings: Mapping[str, Any]) -> None:
                 Option("kinds", {"NAME": "text"}),
                 ". In Python, pass a list of strings, or use TableEncoder(keep_text=True).",
             )
-
-
-def members(
-    views: Views,
-    names: list[list[str]],
-    model: TextModel | None,
-    fine_tune: bool,
-    verbose: Any,
-) -> dict[str, Any]:
-    """The unfitted members that read text or the labels' ``names``, by their own names."""
-    found: dict[str, Any] = {}
-    if views.words.nnz:
-        found["keywords"] = KeywordSvm()
-    if views.ngrams.nnz:
-        found["ngrams"] = Svm()
-    is_named, vectors = np.array([bool(name) for name in names]), None
-    if is_named.any():
-        found["mentions"] = Mentions(names=names)
-        vectors = None if model is None else embed_names(model, names)
-    if fine_tune:
-        found["transformer"] = Tuned(model, vectors if is_named.all() else None, verbose)
-    elif vectors is not None:
-        found["meanings"] = Meanings(vectors=vectors)
-        if len(views.texts) <= _FEW_TEXTS:
-            found["word_meanings"] = WordMeanings(model=model, vectors=vectors)
-    return found
-
-
-def worth_their_time(usual: list[str], views: Views) -> list[str]:
-    """Of the members for a matrix, those that add to the members for text."""
-    if views.n_others or len(views.texts) <= _FEW_TEXTS:
-        return usual
-    on_embeddings = ("kernel", "network") if views.embeddings.size else ()
-    return [name for name in usual if name in on_embeddings]

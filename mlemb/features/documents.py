@@ -36,6 +36,14 @@ class Documents:
         """One string a row, with a line for each of its texts."""
         return np.array(["\n".join(filter(None, row)) for row in self.texts], object)
 
+    def check_shape(self, n_texts: int, n_columns: int) -> None:
+        """Refuse rows of another form than a model was fitted on."""
+        if (found := (self.texts.shape[1], self.table.shape[1])) != (n_texts, n_columns):
+            raise ValueError(
+                f"The model was fitted on {n_texts} text column(s) and {n_columns} other "
+                f"feature(s), but X has {found[0]} and {found[1]}."
+            )
+
     def __getitem__(self, which: Any) -> Self:
         return type(self)(self.texts[which], self.table[which])
 

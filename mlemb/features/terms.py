@@ -15,8 +15,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from mlemb.features.ngrams import TOKEN
-
+# Thai, Lao, Burmese, Khmer, kana and Chinese characters have no spaces between words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+# Accents and vowel signs are parts of words, though \w leaves them out.
+_MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0dff"
+TOKEN = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S")
 _RUN = 4
 _PAIR_WEIGHT = 0.5
 _WORD_OR_BREAK = re.compile(rf"{TOKEN.pattern}|\n")
@@ -55,6 +58,12 @@ def count_terms(texts: np.ndarray, n_buckets: int) -> sp.csr_array:
     counts = uses @ _matrix(weights, units, columns, (n_units, len(buckets)))
     parts = counts.data, buckets.astype(np.int32)[counts.indices], counts.indptr
     return sp.csr_array(parts, (len(texts), n_buckets))
+
+
+def unit_rows(X: sp.csr_array) -> sp.csr_array:
+    """Scale each row that is not all zeros to length 1."""
+    lengths = np.repeat(np.sqrt(X.power(2).sum(1)), np.diff(X.indptr))
+    return sp.csr_array((X.data / lengths, X.indices.copy(), X.indptr), X.shape)
 
 
 def _words(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,10 +10,9 @@ import scipy.sparse as sp
 
 from mlemb.features.documents import Documents
 from mlemb.features.inputs import Inputs
-from mlemb.features.ngrams import unit_rows
 from mlemb.features.pure_scaling import ColumnTokens
 from mlemb.features.scaling import Features, Scaler, Unscaled
-from mlemb.features.terms import count_terms
+from mlemb.features.terms import count_terms, unit_rows
 from mlemb.functional.sparse import SparseRows
 
 if TYPE_CHECKING:
@@ -211,11 +210,7 @@ class TokenFeatures:
         return replace(self, tokens=tokens, n_used=self.n_used + len(new))
 
     def _table(self, X: Documents) -> Any:
-        if (found := (X.texts.shape[1], X.table.shape[1])) != (self.n_texts, self.n_columns):
-            raise ValueError(
-                f"The model was fitted on {self.n_texts} text column(s) and {self.n_columns} "
-                f"other feature(s), but X has {found[0]} and {found[1]}."
-            )
+        X.check_shape(self.n_texts, self.n_columns)
         table = _scaled(self.scaler, X.table)
         if len(self.weights) > self.n_buckets:
             return sp.csr_array(table)
@@ -233,9 +228,10 @@ def embed_names(model: "TextModel | None", names: Sequence[Sequence[str]]) -> An
 
 
 def as_matrix(rows: Inputs) -> sp.csr_array:
-    """The tokens, dense features and embedding of rows side by side."""
-    parts = rows.arrays if isinstance(rows.arrays, dict) else {"": rows.arrays}
-    kept = [part for name, part in parts.items() if name != "terms"]
+    """The tokens, dense features and embedding of rows side by side, or else their matrix."""
+    parts = rows.arrays if isinstance(rows.arrays, dict) else {"dense": rows.arrays}
+    kept = [parts[name] for name in ("tokens", "dense", "embedding") if name in parts]
+    kept = kept or [parts["matrix"]]
     return sp.hstack(
         [to_scipy(p) if isinstance(p, SparseRows) else sp.csr_array(p) for p in kept], "csr"
     )

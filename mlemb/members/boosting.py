@@ -1,18 +1,21 @@
 """Gradient-boosted trees as a member. They find the few features that matter among many."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from jax import Array
 from joblib import Parallel, delayed
 from scipy.special import logit
 
-from mlemb.members.host import HostMember
-from mlemb.members.rows import Sample, apply, in_parts, on_device
-from mlemb.members.trees import Trees
+from mlemb.functional.sparse import Features, SparseRows
+from mlemb.members.base import HostMember
+from mlemb.members.rows import Sample
+from mlemb.members.trees import Trees, padded
 
-_FOLDS, _ROUNDS, _PATIENCE = 4, 200, 8
+_ROUNDS, _PATIENCE = 200, 8
 _FEATURES, _MAX_ROWS, _SCREENED_ROWS = 24, 32_768, 4096
 # A label needs this many rows with it and without. Of many, the frequent ones get trees.
 _FEWEST, _MOST_LABELS = 6, 128
@@ -42,29 +45,28 @@ class Boosting(HostMember):
         base: The log odds of each label's frequency.
     """
 
+    on_host: ClassVar[bool] = False
     trees: Any = None
     values: Any = None
     labels: Any = None
     base: Any = None
 
     def fit(self, seed: int, sample: Sample) -> Self:
-        """The member of ``cross_fit``, whose folds choose its settings."""
-        return self.cross_fit(seed, sample)[0]
+        """The member of ``cross_fit``, whose folds choose the number of trees."""
+        groups = np.arange(len(sample.weights)) if sample.groups is None else sample.groups
+        return self.cross_fit(seed, sample.replace(fold=groups % 4))[0]
 
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
         """Boost all folds in step until that stops helping them, then all rows as far."""
         member = self.replace(base=logit(sample.prior).astype(np.float32))
-        evidence = np.tile(member.base, (len(sample.labels), 1))
-        folds, rarer = (
-            sample.folds(seed, _FOLDS),
-            np.minimum(*((sample.labels == v).sum(0) for v in (0, 1))),
-        )
+        folds, evidence = sample.fold, np.tile(member.base, (np.sum(sample.fold >= 0), 1))
+        rarer = np.minimum(*((sample.labels == value).sum(0) for value in (0, 1)))
         chosen = np.argsort(-rarer, kind="stable")[: min(np.sum(rarer >= _FEWEST), _MOST_LABELS)]
         if not len(chosen):
             return member, evidence
         # The last part leaves out no fold.
         order = np.random.default_rng(seed).permutation(len(folds))
-        parts = [order[folds[order] != fold][:_MAX_ROWS] for fold in range(_FOLDS + 1)]
+        parts = [order[folds[order] != fold][:_MAX_ROWS] for fold in range(folds.max() + 2)]
         some = sample.replace(
             X=_with_total(sample.X),
             labels=sample.labels[:, chosen],
@@ -83,22 +85,22 @@ class Boosting(HostMember):
         leaves = [(node[4], label) for label, tree in grown for node in tree if node[2] < 0]
         values, labels = np.array(leaves).T
         trees = Trees.from_nodes([np.array(tree)[:, :4].T for _, tree in grown])
-        return member.replace(
-            trees=trees, values=values.astype("f"), labels=labels.astype("i")
-        ), evidence
+        values, labels = padded(values.astype("f")), padded(labels.astype("i"))
+        return member.replace(trees=trees, values=values, labels=labels), evidence
 
-    def evidence(self, X: Any) -> np.ndarray:
-        """Log odds, shape ``(n, L)``."""
+    def evidence(self, x: Features) -> Array:
+        """Log odds, shape ``[n, L]``."""
+        sums = jnp.tile(self.base, (x.shape[0], 1))
         if self.trees is None:
-            return np.tile(self.base, (X.shape[0], 1))
-        return in_parts(self._sums, _with_total(X), 4 * len(self.trees.roots))
-
-    def _sums(self, X: Any) -> np.ndarray:
-        leaves = apply(Trees.leaves, on_device(self.trees), X)
-        n, n_labels = X.shape[0], len(self.base)
-        cells = np.arange(n)[:, None] * n_labels + self.labels[leaves]
-        sums = np.bincount(cells.ravel(), self.values[leaves].ravel(), n * n_labels)
-        return self.base + sums.reshape(n, n_labels)
+            return sums
+        if isinstance(x, SparseRows):
+            last = jnp.full((x.shape[0], 1), x.n_features)
+            parts = (x.indices, last), (x.values, x.values.sum(1, keepdims=True))
+            x = SparseRows(*map(jnp.hstack, parts), x.n_features + 1)  # type: ignore[call-arg]
+        else:
+            x = jnp.hstack([x, x.sum(1, keepdims=True)])
+        leaves, row = self.trees.leaves(x), jnp.arange(len(sums))[:, None]
+        return sums.at[row, jnp.take(self.labels, leaves)].add(jnp.take(self.values, leaves))
 
 
 def _with_total(X: Any) -> Any:
@@ -130,7 +132,7 @@ def _boost(
     parts: list[np.ndarray],
     features: Any,
 ) -> tuple[np.ndarray, list[list[tuple[Any, ...]]]]:
-    """One label's out-of-fold log odds for the judged rows, and the nodes of its trees on all."""
+    """One label's out-of-fold log odds for the folds' rows, and the nodes of its trees on all."""
     import lightgbm  # It loads a native library, which prediction does not need.
 
     y, known = sample.labels[:, label] == 1, ~np.isnan(sample.labels[:, label])
@@ -160,15 +162,16 @@ def _boost(
         if done - best >= _PATIENCE:
             break
     evidence = np.full(len(y), base)
-    judged = True if sample.judged is None else sample.judged
     for fold, booster in enumerate(without):
-        if len(at := np.flatnonzero((folds == fold) & judged)):
+        if len(at := np.flatnonzero(folds == fold)):
             X = _cells(sample.X, at, features[fold])
             evidence[at] += booster.predict(X, num_iteration=best, raw_score=True, num_threads=1)
     for _ in range(best):
         whole.update()
     trees = whole.dump_model()["tree_info"]
-    return evidence, [list(_nodes(tree["tree_structure"], features[-1])) for tree in trees]
+    return evidence[folds >= 0], [
+        list(_nodes(tree["tree_structure"], features[-1])) for tree in trees
+    ]
 
 
 def _cells(X: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlemb._settings import MODEL
+from mlemb.members.base import HostMember, Member
 from mlemb.members.boosting import Boosting
 from mlemb.members.forest import Forest
-from mlemb.members.host import HostMember, Wrapped
-from mlemb.members.linear import Linear
-from mlemb.members.low_rank import LowRank
-from mlemb.members.shortlist import Shortlist
-from mlemb.methods.mincost.kernel import Kernel
-from mlemb.methods.mincost.members import Member, Network
+from mlemb.members.kernel import Kernel
+from mlemb.members.linear import KeywordSvm, Linear, NGramSvm
+from mlemb.members.network import Network
+from mlemb.members.wrapped import Wrapped
+from mlemb.methods.mincost.stack import PROPOSERS
 
 MEMBERS: dict[str, type] = {
     "kernel": Kernel,
@@ -19,36 +19,27 @@ MEMBERS: dict[str, type] = {
     "forest": Forest,
     "linear": Linear,
     "boosting": Boosting,
-    "shortlist": Shortlist,
-    "low_rank": LowRank,
+    "ngrams": NGramSvm,
+    "keywords": KeywordSvm,
 }
 """The members that have a name. ``register`` adds to them."""
-_NEEDS = {
-    "ngrams": "raw text",
-    "keywords": "raw text",
-    "mentions": "raw text, and labels with names or descriptions",
-    "meanings": "raw text, a frozen text_model, and labels with names or descriptions",
-    "word_meanings": "what 'meanings' needs, and at most 4,096 texts",
-    "transformer": "raw text, a text_model, and fine_tune=True",
-}
+MADE_IN_FIT = ("dual", "index", "names", "mentions", "meanings", "transformer")
+"""The names of those that only a fit can make, from its texts, labels and text model."""
 
 
-def choose(given: Any, at_hand: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Unfitted members by name, those that run in JAX first. Names may be those ``at_hand``."""
+def choose(given: Any) -> dict[str, Any]:
+    """Unfitted members by name. One of ``MADE_IN_FIT`` stays that name."""
     pairs = given.items() if isinstance(given, Mapping) else [(_name(each), each) for each in given]
-    chosen = {str(name): _member(each, at_hand or {}) for name, each in pairs}
+    chosen = {str(name): _member(each) for name, each in pairs}
     if len(chosen) < len(pairs):
         raise ValueError("Two members have one name. Pass members as a dict, with a name for each.")
-    if "copies" in chosen:
-        raise ValueError("The name 'copies' is taken. Give that one of the members another.")
-    return dict(sorted(chosen.items(), key=lambda pair: isinstance(pair[1], HostMember)))
-
-
-def take_sparse_labels(given: Any) -> bool:
-    """Whether all these members do."""
-    listed = given.values() if isinstance(given, Mapping) else given
-    found = (MEMBERS.get(each) if isinstance(each, str) else each for each in listed)
-    return all(getattr(each, "takes_sparse_labels", False) for each in found)
+    for name, member in chosen.items():
+        if name != member and {name, str(member)} & {*MADE_IN_FIT, PROPOSERS}:
+            raise ValueError(
+                f"The members {', '.join(MADE_IN_FIT)} keep their own names, and {PROPOSERS!r} is "
+                f"taken too. Rename {name!r} in members."
+            )
+    return chosen
 
 
 def _name(given: Any) -> str:
@@ -57,20 +48,16 @@ def _name(given: Any) -> str:
     return given if isinstance(given, str) else names.get(cls, cls.__name__)
 
 
-def _member(given: Any, at_hand: Mapping[str, Any]) -> Any:
-    if isinstance(given, str) and given in at_hand:
-        return at_hand[given]
+def _member(given: Any) -> Any:
     if isinstance(given, str) and given in MEMBERS:
         return MEMBERS[given]()
     if isinstance(given, type) and issubclass(given, Member | HostMember):
         return given()
-    if isinstance(given, Member | HostMember):
+    if isinstance(given, Member | HostMember) or (isinstance(given, str) and given in MADE_IN_FIT):
         return given
     if MODEL[0](given):
         return Wrapped(given)
-    if isinstance(given, str) and given in _NEEDS:
-        raise ValueError(f"The member {given!r} needs {_NEEDS[given]}.")
     raise ValueError(
-        f"Unknown member {given!r} in members. Use {', '.join([*MEMBERS, *at_hand])}, a Member or "
-        "a HostMember, or a scikit-learn model."
+        f"Unknown member {given!r} in members. Use {', '.join([*MEMBERS, *MADE_IN_FIT])}, a Member "
+        "or a HostMember, or a scikit-learn model."
     )

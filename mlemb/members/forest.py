@@ -1,4 +1,4 @@
-"""Extremely randomised trees as a member, judged out of bag."""
+"""Extremely randomised trees as a member, calibrated out of bag."""
 
 from typing import Any, ClassVar, Self
 
@@ -13,13 +13,12 @@ from sklearn.tree import ExtraTreeRegressor
 from mlemb.functional._arrays import varying_like
 from mlemb.functional.sparse import Features
 from mlemb.members import rows
-from mlemb.members.host import HostMember
+from mlemb.members.base import HostMember, as_evidence, floor_of
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees, padded
-from mlemb.methods.mincost.members import as_evidence, floor_of
 from mlemb.training.data import as_labels
 
-_SPLIT_TARGETS = 32
+_SPLIT_TARGETS = 48
 _MAX_TREE_ROWS = 20_000
 
 
@@ -50,14 +49,14 @@ class Forest(HostMember):
         return self._grown(seed, sample)[0]
 
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
-        """Grow the trees, and judge each row by those that never saw it."""
+        """Grow the trees, and score each calibration row by those that never saw it."""
         member, shares, out_of_bag = self._grown(seed, sample)
 
         def evidence(links: sp.csr_array) -> np.ndarray:
             found = member._log_odds((links @ shares).toarray(), links.sum(1)[:, None], np)
             return found.astype(np.float32)
 
-        return member, rows.in_parts(evidence, out_of_bag, 4 * len(member.prior))
+        return member, rows.in_parts(evidence, out_of_bag[sample.fold >= 0], 4 * len(member.prior))
 
     def _grown(self, seed: int, sample: Sample) -> tuple[Self, sp.csr_array, sp.csr_array]:
         """Trees on bootstrap samples, their shares, and each row's leaves where it was not drawn.
@@ -67,13 +66,13 @@ class Forest(HostMember):
         """
         (n, p), prior = sample.X.shape, sample.prior
         targets = sample.targets
-        if len(prior) > 2 * _SPLIT_TARGETS:
+        if len(prior) > _SPLIT_TARGETS:
             # A random projection keeps the variance that splits reduce, at a fraction of the cost.
             shape = (len(prior), _SPLIT_TARGETS)
             targets = targets @ np.random.default_rng(seed).standard_normal(shape, np.float32)
         settings = {
             "max_features": int(np.clip(400_000 // n, np.sqrt(p), max(0.2 * p, np.sqrt(p)))),
-            "min_samples_leaf": 1 if n < 5000 else 3,
+            "min_samples_leaf": int(np.clip(n // 2000, 1, 3)),
         }
         X = sample.X.toarray() if sp.issparse(sample.X) and n * p <= 2**24 else sample.X
         X = rows.for_sklearn(ExtraTreeRegressor(), X.astype(np.float32))
@@ -90,7 +89,7 @@ class Forest(HostMember):
             tree.fit(by_column, targets, counts, check_input=False)
             return tree, tree.apply(X, check_input=False), counts > 0
 
-        seeds = np.random.default_rng(seed).integers(2**31, size=np.clip(400_000 // n, 48, 200))
+        seeds = np.random.default_rng(seed).integers(2**31, size=np.clip(400_000 // n, 48, 96))
         grown = Parallel(-1, prefer="threads")(map(delayed(grow), seeds))
         trees = Trees.from_sklearn([tree for tree, _, _ in grown])
         nodes, drawn = (np.column_stack([each[i] for each in grown]) for i in (1, 2))

@@ -1,162 +1,161 @@
-"""Members that compare a text with each label's name or description.
+"""The members that compare a text with the labels' names. They need no row of a label."""
 
-They learn two numbers for all labels together, so they serve a label however few its rows are.
-"""
-
-import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import scipy.sparse as sp
-from scipy.optimize import minimize
-from scipy.special import expit, logit
+from flax import struct
+from jax import Array
+from scipy.special import logit
 
-from mlemb.features.ngrams import NGrams, characters
-from mlemb.features.table_cells import fold
-from mlemb.members.host import HostMember
+from mlemb.features.inputs import Inputs
+from mlemb.features.tokens import TokenFeatures, embed_names
+from mlemb.functional import retrieval
+from mlemb.functional._arrays import ratio
+from mlemb.functional.sparse import SparseRows
+from mlemb.members.base import HostMember
+from mlemb.members.label_vectors import appended
+from mlemb.members.postings import Postings
 from mlemb.members.rows import Sample
-from mlemb.training.data import as_labels
+from mlemb.training.loop import static
 
-_MATCHED_LABELS, _FITTED_LABELS, _FEWEST_ROWS = 2**24, 2**19, 128
-
-
-class _Match(HostMember):
-    """Log odds that rise in a straight line with how well a text matches a label."""
-
-    takes_sparse_labels: ClassVar[bool] = True
-    slope: Any = None
-    intercepts: Any = None
-
-    def prepared(self, X: Any) -> Self:
-        """A copy that has learned what ``match`` needs from the training rows."""
-        raise NotImplementedError
-
-    def match(self, X: Any) -> np.ndarray:
-        """How well each row matches each label, shape ``(n, L)``."""
-        raise NotImplementedError
-
-    def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
-        """Two numbers cannot memorise a row, so the evidence needs no folds."""
-        fitted = self.fit(seed, sample)
-        return fitted, fitted.evidence(sample.X)
-
-    def fit(self, seed: int, sample: Sample) -> Self:
-        """Find the line."""
-        member, base = self.prepared(sample.X), logit(sample.prior)
-        order = np.random.default_rng(seed).permutation(len(sample.weights))
-        match = member.match(sample.X[order[: _MATCHED_LABELS // len(base)]])
-        center, spread = match.mean(0), max(float(np.sqrt(match.var(0).mean())), 1e-6)
-        some = order[: max(_FITTED_LABELS // len(base), min(len(match), _FEWEST_ROWS))]
-        z, labels = (match[: len(some)] - center) / spread, as_labels(sample.labels[some])
-        weights = sample.effective_weights[some, None] * ~np.isnan(labels)
-
-        def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-            logits = base + line[0] * z + line[1]
-            errors = np.logaddexp(0, logits) - logits * (labels == 1)
-            slopes = weights * (expit(logits) - (labels == 1))
-            gradient = np.array([np.sum(slopes * z), slopes.sum()])
-            return np.sum(weights * errors) + line @ line / 2, gradient + line
-
-        slope, shift = minimize(loss, np.zeros(2), jac=True, bounds=[(0, None), (None, None)]).x
-        slope /= spread
-        return member.replace(slope=float(slope), intercepts=base + shift - slope * center)
-
-    def evidence(self, X: Any) -> np.ndarray:
-        """Log odds, shape ``(n, L)``."""
-        return self.slope * self.match(X) + self.intercepts
+_DEPTH, _PROPOSED = 8, 32
+_WHOLE = 0.98
+# What the columns are taken to be worth before any row has shown it. The last is the cosine's.
+_USUAL_WEIGHTS = (2.0, 2.0, 0.0, 0.0, 0.0, 0.0, 6.0)
 
 
-class Mentions(_Match):
-    """How much of a label's name a text holds, in character n-grams weighted by their rarity.
+class Names(struct.PyTreeNode):
+    """How much of a name a text holds and, with a text model, how near their meanings are.
 
     Attributes:
-        names: Each label's name or description, or a list of them, of which the best counts.
-        ngrams: Those of all names.
-        shares: Each one's share of each name, sparse, shape ``(terms, names)``.
+        terms: The weighted terms of each of a label's names, as ``SparseRows [L, names, terms]``.
+        postings: For each term, the labels of whose names it is the largest part.
+        embedding: The names' pretrained embedding, shape ``[L, d]``, or None.
+        centers: The mean embedding of the texts and that of the names, which say nothing.
     """
 
-    view: ClassVar[str] = "texts"
-    names: Any = None
-    ngrams: Any = None
-    shares: Any = None
+    terms: SparseRows
+    postings: Postings
+    embedding: Any
+    centers: Any
 
-    def prepared(self, X: Any) -> Self:
-        """Learn how rare the names' n-grams are."""
-        names = [name for each in self._lists for name in each]
-        terms = sorted({term for name in names for term in characters(name)})
-        ngrams = NGrams.fit("characters", X, terms)
-        weights = (ngrams.count(names) > 0).multiply(ngrams.idf[None])
-        shares = weights.multiply(1 / np.maximum(weights.sum(1), 1e-6)[:, None])
-        return self.replace(ngrams=ngrams, shares=sp.csr_array(shares.T, dtype=np.float32))
+    @classmethod
+    def of(cls, features: TokenFeatures, texts: Sequence[Sequence[str]], X: Inputs) -> Self:
+        """For the labels' texts, and the training rows."""
+        embedding = centers = embed_names(features.model, texts)
+        if embedding is not None:
+            named, center = embedding[embedding.any(1)], X.arrays["embedding"].mean(0)
+            centers = np.stack([center, named.mean(0) if len(named) > 1 else center])
+        return cls.create(features.name_terms(texts), embedding, centers)
 
-    def match(self, X: Any) -> np.ndarray:
-        """The shares."""
-        shares = ((self.ngrams.count(X) > 0) @ self.shares).toarray()
-        return np.maximum.reduceat(shares, np.cumsum([0, *map(len, self._lists[:-1])]), 1)
+    @classmethod
+    def create(cls, terms: SparseRows, embedding: Any, centers: Any) -> Self:
+        """Index the names, on the host."""
+        shares = terms.values / np.maximum(terms.values.sum(-1, keepdims=True), 1e-12)
+        labels, found = np.nonzero(shares)[0], shares[shares > 0]
+        entries = terms.indices[shares > 0], labels, found[:, None], found
+        postings = Postings.keep_best(*entries, n_terms=terms.n_features, depth=_DEPTH)
+        return cls(terms, postings, embedding, centers)
+
+    def with_labels(self, features: TokenFeatures, texts: Sequence[Sequence[str]]) -> Self:
+        """The same with further labels."""
+        terms, embedding = features.name_terms(texts), embed_names(features.model, texts)
+        sizes = self.terms.shape[0], terms.shape[0]
+        both = appended(self.terms, terms, *sizes), appended(self.embedding, embedding, *sizes)
+        return self.create(*both, self.centers)
 
     @property
-    def _lists(self) -> list[list[str]]:
-        return [[each] if isinstance(each, str) else each or [""] for each in self.names]
+    def usual_weights(self) -> np.ndarray:
+        """Where a stack on the columns starts."""
+        return np.array(_USUAL_WEIGHTS[: -1 if self.embedding is None else None], np.float32)
 
+    def read(self, rows: Any) -> tuple[SparseRows, Any]:
+        """The rows' terms, and their centred embeddings."""
+        if self.embedding is None:
+            return rows["terms"], None
+        return rows["terms"], _unit(rows["embedding"] - self.centers[:1])
 
-class Meanings(_Match):
-    """The cosine between a text's embedding and a label's, seen from the mean of their kinds.
+    def propose(self, read: tuple[SparseRows, Any]) -> Array:
+        """The labels whose names are mentioned most fully, and those nearest in meaning."""
+        terms, vectors = read
+        present = replace(terms, values=terms.values > 0)
+        found = self.postings.best(present, 0, self.terms.shape[0], _PROPOSED)
+        if vectors is None:
+            return found
+        nearest = retrieval.top_labels(vectors, self._meanings(self.embedding), k=_PROPOSED)
+        return jnp.hstack([found, nearest.indices])
 
-    Attributes:
-        vectors: The labels' embeddings, shape ``(L, d)``; zeros for one without a name.
-        center: The mean embedding of the training texts.
-    """
+    def columns(self, read: tuple[SparseRows, Any], labels: Array, is_valid: Array) -> Array:
+        """Of the best matched name: its share, its prominence in the text, and how rare it is."""
+        (terms, vectors), names = read, self.terms[labels]
 
-    view: ClassVar[str] = "embeddings"
-    vectors: Any = None
-    center: Any = None
+        def weights_in(row: SparseRows, wanted: Array) -> Array:
+            places = jnp.searchsorted(row.indices, wanted, method="scan_unrolled")
+            return jnp.where(row.indices[places] == wanted, row.values[places], 0)
 
-    def prepared(self, X: Any) -> Self:
-        """Take away what all names have in common, and what all texts have."""
-        center, is_named = X.mean(0), self.vectors.any(1, keepdims=True)
-        own = self.vectors.mean(0, where=is_named) if is_named.sum() > 1 else center
-        return self.replace(vectors=_unit(self.vectors - own) * is_named, center=center)
-
-    def match(self, X: Any) -> np.ndarray:
-        """The cosines."""
-        return _unit(X - self.center) @ self.vectors.T
-
-
-class WordMeanings(_Match):
-    """The cosine between a label's embedding and that of the text's nearest word.
-
-    As a whole, a text with several labels means each only a little. One of its words may mean it.
-
-    Attributes:
-        model: The text model.
-        vectors: As in ``Meanings``.
-        center: The mean embedding of the training texts' words.
-    """
-
-    view: ClassVar[str] = "texts"
-    model: Any = None
-    vectors: Any = None
-    center: Any = None
-
-    def prepared(self, X: Any) -> Self:
-        """Take away what all names have in common, and what all words have."""
-        meanings = Meanings(vectors=self.vectors).prepared(self._embedded(X)[1])
-        return self.replace(vectors=meanings.vectors, center=meanings.center)
-
-    def match(self, X: Any) -> np.ndarray:
-        """The cosines."""
-        rows, words = self._embedded(X)
-        cosines = _unit(words - self.center) @ self.vectors.T
-        return np.array([cosines[row].max(0, initial=0) for row in rows])
-
-    def _embedded(self, X: Any) -> tuple[list[list[int]], np.ndarray]:
-        """The numbers of each text's words, and the embedding of each number."""
-        numbers = {".": 0}
-        rows = [
-            [numbers.setdefault(w, len(numbers)) for w in re.findall(r"\w+", fold(t))] for t in X
+        found = jax.vmap(weights_in)(terms, names.indices) * (names.values > 0)
+        matched, sizes = jnp.sum(names.values, -1, where=found > 0), names.values.sum(-1)
+        lengths = jnp.linalg.norm(names.values, axis=-1)
+        lengths *= jnp.linalg.norm(terms.values, axis=-1)[:, None, None]
+        shares = ratio(matched, sizes)
+        columns = [
+            shares,
+            shares > _WHOLE,
+            jnp.sqrt(ratio(found.sum(-1), sizes)),
+            jnp.sqrt(ratio(jnp.sum(found * names.values, -1), lengths)),
+            jnp.log1p(matched),
+            jnp.max(names.values * (found > 0), -1) / 4,
         ]
-        return rows, self.model.embed(list(numbers), verbose=False)
+        best = jnp.argmax(shares, -1)[..., None, None]
+        chosen = jnp.take_along_axis(jnp.stack(columns, -1), best, 2)[:, :, 0]
+        if vectors is None:
+            return chosen
+        meanings = self._meanings(self.embedding[labels])
+        return jnp.dstack([chosen, jnp.einsum("nd,nkd->nk", vectors, meanings)])
+
+    def _meanings(self, embedding: Array) -> Array:
+        is_named = embedding.any(-1, keepdims=True)
+        return _unit(embedding - jnp.broadcast_to(self.centers[1], embedding.shape)) * is_named
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+class Match(HostMember):
+    """One of the columns of ``Names`` for every label, as log odds. The stack finds their slope.
+
+    Attributes:
+        names: The labels' names.
+        column: Which one: 0 is the share of a name that a text holds, and -1 their cosine.
+        slope: What it is multiplied by.
+        intercepts: What brings each label's mean to the log odds of its frequency.
+    """
+
+    on_host: ClassVar[bool] = False
+    view: ClassVar[str] = "whole"
+    takes_sparse_labels: ClassVar[bool] = True
+    names: Names
+    column: int = static()
+    slope: Any
+    intercepts: Any = None
+
+    def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
+        """A mean cannot memorise a row, so the evidence needs no folds."""
+        held_out, base = sample.fold >= 0, logit(sample.prior)
+        lifts = self.replace(intercepts=0 * base).host_evidence(sample.X[held_out])
+        # A label that only one fold has is on the list because a row of that fold has it.
+        folds = range(sample.fold.max() + 1)
+        is_known = np.array([(sample.fold != k) @ (sample.labels == 1) for k in folds]) > 0
+        evidence = base + (lifts - lifts.mean(0)) * is_known[sample.fold[held_out]]
+        return self.replace(intercepts=base - lifts.mean(0)), evidence
+
+    def evidence(self, rows: Any) -> Array:
+        """Log odds, shape ``[n, L]``."""
+        labels = jnp.tile(jnp.arange(len(self.intercepts)), (rows["terms"].shape[0], 1))
+        match = self.names.columns(self.names.read(rows), labels, labels >= 0)[..., self.column]
+        return self.slope * match + self.intercepts[None]
+
+
+def _unit(vectors: Array) -> Array:
+    return ratio(vectors, jnp.linalg.norm(vectors, axis=-1, keepdims=True))

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from mlemb.members import copies, rows
+from mlemb.members import duplicates, rows
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees, padded
 from mlemb.methods import kernel_ridge
@@ -82,7 +82,7 @@ class OwnRegressor:
 def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:
     """Fit ``"kernel_ridge"``, ``"forest"`` or a copy of a scikit-learn regressor."""
     if regressor == "kernel_ridge":
-        data, ids = sample.to_data(), copies.held_together(sample, seed)
+        data, ids = sample.to_data(), duplicates.held_together(sample, seed)
         groups = None if ids is None or not ids.any() else Groups.pack(ids, data.weights)
         targets = pad_rows(targets, data.n_rows)
         model = _fit_kernel(seed, data.features, targets, data.weights, groups)

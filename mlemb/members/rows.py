@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
 from mlemb.features.inputs import Inputs
-from mlemb.features.text import Views
+from mlemb.features.tokens import to_scipy
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.training.compiling import quick_options
 from mlemb.training.data import TrainingData, bucket, pad_rows
@@ -31,13 +31,13 @@ class Sample(struct.PyTreeNode):
     """The checked rows of a fit, on the host.
 
     Attributes:
-        X: Features: an array, a CSR matrix, ``Inputs``, or the ``Views`` of raw text.
+        X: Features: an array, a CSR matrix, or ``Inputs``.
         labels: 0, 1, or NaN for unknown, shape ``(n, L)``. A CSR matrix of 0 and 1, if they are
             very many and every member ``takes_sparse_labels``.
         weights: Positive row weights.
         positions: Where each row stood in the user's ``X``.
         groups: For rows that must stay in one fold, a number that they share; or None.
-        judged: Whether a row's out-of-fold evidence is needed. None is all.
+        fold: In a blend, the fold of each row, or -1 for one that is never held out.
     """
 
     X: Any
@@ -45,7 +45,7 @@ class Sample(struct.PyTreeNode):
     weights: np.ndarray
     positions: np.ndarray
     groups: Any = None
-    judged: Any = None
+    fold: Any = None
 
     @property
     def has_sparse_labels(self) -> bool:
@@ -71,12 +71,6 @@ class Sample(struct.PyTreeNode):
         """The weights, scaled so that their sum is the effective number of rows, (Σw)²/Σw²."""
         return (self.weights * self.weights.sum() / (self.weights @ self.weights)).astype("f")
 
-    def folds(self, seed: int, count: int) -> np.ndarray:
-        """A fold from 0 to ``count - 1`` for each row, with every group in one fold."""
-        ids = np.arange(len(self.weights)) if self.groups is None else self.groups
-        distinct, which = np.unique(ids, return_inverse=True)
-        return np.random.default_rng(seed).permutation(len(distinct))[which] % count
-
     def take(self, which: np.ndarray) -> Self:
         """Select rows."""
         return jax.tree.map(lambda part: part[which], self)
@@ -97,20 +91,11 @@ class Sample(struct.PyTreeNode):
         return TrainingData.create(X, Y, self.weights, raw=raw)
 
 
-def present_labels(sample: Sample, member: Any) -> sp.csr_array:
-    """The labels as a CSR matrix of bools, for a member that takes no unknown ones."""
-    if not sample.has_sparse_labels and np.isnan(sample.labels).any():
-        name = type(member).__name__
-        raise ValueError(f"{name} cannot train on unknown labels (NaN). Use another member.")
-    return sp.csr_array(sample.labels == 1)
-
-
 def evidence(member: Any, X: Any) -> Any:
     """A fitted member's evidence for host rows, wherever it runs."""
-    X = view(X, getattr(member, "view", "matrix"))
     if member.on_host:
-        found = member.evidence(X)
-        return found if isinstance(found, tuple) else np.asarray(found)
+        return np.asarray(member.evidence(host_view(X, getattr(member, "view", None))))
+    X = Inputs(view(X.arrays, member)) if isinstance(X, Inputs) else X
     return apply(type(member).evidence, on_device(member), X)
 
 
@@ -126,9 +111,19 @@ def on_device(model: Any) -> Any:
     return _ON_DEVICE[id(model)]
 
 
-def view(X: Any, name: str = "matrix") -> Any:
-    """One of the views of raw text. Other rows have only one form."""
-    return getattr(X, name) if isinstance(X, Views) else X
+def view(x: Any, member: Any) -> Any:
+    """What a member in JAX takes of the arrays of raw text. Other rows have only one form."""
+    if not (isinstance(x, dict) and hasattr(member, "view")):
+        return x
+    return x.get(member.view, {name: part for name, part in x.items() if name != "texts"})
+
+
+def host_view(X: Any, name: str | None) -> Any:
+    """The same as an array or a CSR matrix, by the view's name. ``"whole"`` is all of them."""
+    if not isinstance(X, Inputs) or name in (None, "whole"):
+        return X
+    found = X.arrays[name] if isinstance(X.arrays, dict) else X.arrays
+    return to_scipy(found) if isinstance(found, SparseRows) else found
 
 
 def as_rows(X: Any) -> Features:
@@ -183,6 +178,7 @@ def for_sklearn(estimator: Any, X: Any) -> Any:
     if not get_tags(estimator).input_tags.sparse:
         return X.toarray()
     # A csr_matrix narrows its indices to the 32 bits that many estimators insist on.
+    X = X.tocsr()
     return sp.csr_matrix((X.data, X.indices, X.indptr), X.shape).sorted_indices()
 
 

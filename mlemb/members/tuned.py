@@ -4,13 +4,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mlemb.members.host import HostMember
+from mlemb.members.base import HostMember
 from mlemb.members.rows import Sample
 from mlemb.pretrained.fine_tuning import fine_tune
 
 
 class Tuned(HostMember):
-    """A transformer that is trained once, on all rows but those that the blend is judged on.
+    """A transformer that is trained once, on all rows but the calibration rows.
 
     Attributes:
         model: The ``TextModel`` to start from, and after the fit the ``FineTuned`` one.

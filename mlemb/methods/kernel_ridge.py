@@ -31,7 +31,7 @@ __all__ = ["Config", "Model", "fit", "predict"]
 
 _SEARCH_ROWS = 768
 _BLOCK_ROWS = 2048
-_MANY_TARGETS, _SKETCHED_TARGETS = 1024, 256
+_SKETCHED_TARGETS = 256
 
 
 class Config(struct.PyTreeNode):
@@ -203,8 +203,8 @@ def _choose_gamma(
 
 
 def _sketch(t: Array) -> Array:
-    """Thousands of columns as fewer, with about the same sums of squares, to compare errors on."""
-    if t.shape[1] <= _MANY_TARGETS:
+    """At most 256 columns, with about the same sums of squares, to compare errors on."""
+    if t.shape[1] <= _SKETCHED_TARGETS:
         return t
     signed = t * np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (1, t.shape[1]))
     padded = jnp.pad(signed, [(0, 0), (0, -t.shape[1] % _SKETCHED_TARGETS)])

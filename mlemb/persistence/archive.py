@@ -19,7 +19,7 @@ from mlemb._atomic import replacing
 from mlemb.data.errors import one_line, show
 from mlemb.persistence import arrays
 
-VERSION = 2
+VERSION = 3
 MAX_JSON_BYTES = 256 * 2**20
 
 _HEADER = "mlemb.json"

@@ -33,28 +33,27 @@ from mlemb import (
     training,
 )
 from mlemb._settings import OPTIMIZERS
-from mlemb.blend import decision as blend_decision
-from mlemb.blend import index, postings, stack
-from mlemb.blend import members as blend_members
-from mlemb.blend import model as blend_model
-from mlemb.blend import names as blend_names
-from mlemb.estimators import blending, candidates, decoders, fit, inputs
+from mlemb.blend import calibration, plan
+from mlemb.estimators import decoders, fit, inputs, least_cost
 from mlemb.estimators.cost_embedding import DELTAS
-from mlemb.features import ngrams, scaling, table_columns, text, tokens
+from mlemb.features import scaling, table_columns, tokens, views
 from mlemb.functional import costs, sparse
 from mlemb.members import (
     boosting,
+    dual,
     forest,
-    host,
+    index,
+    kernel,
     linear,
-    low_rank,
     names,
+    network,
     per_label,
+    postings,
+    proposers,
     regressors,
-    shortlist,
-    svm,
     trees,
     tuned,
+    wrapped,
 )
 from mlemb.methods import (
     binary_relevance,
@@ -64,15 +63,15 @@ from mlemb.methods import (
     facle,
     kernel_ridge,
     lmknn,
-    mincost,
     mlknn,
     open_decoding,
     plst,
     ridge,
     tsle,
 )
-from mlemb.methods.mincost import combining, decision, joint, kernel, members, recall, stacking
+from mlemb.methods.mincost import joint, reranker, stack
 from mlemb.networks.transformer import Transformer
+from mlemb.persistence.upgrade import retired
 from mlemb.pretrained.fine_tuning import FineTuned
 from mlemb.pretrained.tokenizer import Tokenizer
 
@@ -93,17 +92,25 @@ ESTIMATORS: dict[str, type] = {
 }
 """Stored as their settings and their public fitted attributes, among them ``fit_``."""
 
-_SHORTLIST = "length C centroids offsets coefficients intercepts prior"
+_LINEAR = "view C weights intercepts floor"
+_STACK = "members n_labels regression reranker by_name offsets is_new"
+_TOKENS = "n_texts n_columns n_buckets weights tokens n_used token_width term_width scaler model"
 RECORDS: dict[str, tuple[type, str]] = {
     "as_given": (inputs.AsGiven, "like"),
-    "blend.by_name": (candidates.ByName, "features model"),
-    "blend.dual": (blend_members.Dual, "model companions"),
+    "blend.calibration": (calibration.Calibration, "rows indices logits labels weights"),
+    "blend.dual": (dual.Dual, "model companions"),
     "blend.index": (index.Index, "postings lengths counts n_proposed"),
-    "blend.model": (blend_model.Model, "members names counts stack name_stack offsets"),
-    "blend.names": (blend_names.Names, "terms postings embedding centers"),
+    "blend.joint": (
+        joint.Joint,
+        "n_labels slope offsets log_size_weights rest sets log_boosts has_marginals is_new",
+    ),
+    "blend.names": (names.Names, "terms postings embedding centers"),
+    "blend.plan": (plan.Plan, "members n_rows n_folds fold_size boosts_sets reasons"),
     "blend.postings": (postings.Postings, "starts labels values depth"),
-    "blend.sets": (blend_decision.Sets, "slope shift log_weights rest n_labels is_new"),
-    "blend.stack": (stack.Stack, "mean spread start params"),
+    "blend.proposers": (proposers.Proposers, "members names counts"),
+    "blend.regression": (stack.Regression, "prior mask shared own"),
+    "blend.reranker": (reranker.Reranker, "mean spread start params"),
+    "blend.stack": (stack.Stack, _STACK),
     "br.config": (binary_relevance.Config, "l2 dropout training hidden encoder loss"),
     "br.model": (binary_relevance.Model, "config params report"),
     "br.per_label": (per_label.PerLabel, "classifiers"),
@@ -122,9 +129,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "cost.prices": (costs.Prices, "false_positive false_negative"),
     "cost.rank": (costs.Rank, ""),
     "cost.subset": (costs.Subset, ""),
-    "decoder.candidates": (candidates.AmongCandidates, "sets prices weights stacked"),
+    "decoder.blend": (least_cost.LeastCost, "stack joint"),
     "decoder.label_table": (decoders.LabelTable, "head"),
-    "decoder.least_cost": (blending.LeastCost, "model columns out_of_fold"),
     "decoder.nearest": (decoders.Nearest, "codes candidates n_compared usable"),
     "decoder.search": (decoders.Search, "weigher cost"),
     "decoder.threshold": (decoders.Threshold, ""),
@@ -157,44 +163,34 @@ RECORDS: dict[str, tuple[type, str]] = {
     "lmknn.config": (lmknn.Config, "l2 ridge training n_components n_neighbors exact_neighbors"),
     "lmknn.model": (lmknn.Model, "config regression projection voters report"),
     "member.boosting": (boosting.Boosting, "trees values labels base"),
-    "member.keywords": (svm.KeywordSvm, "C coefficients intercepts floor"),
-    "member.meanings": (names.Meanings, "slope intercepts vectors center"),
-    "member.mentions": (names.Mentions, "slope intercepts names ngrams shares"),
-    "member.word_meanings": (names.WordMeanings, "slope intercepts model vectors center"),
-    "member.ngrams": (svm.Svm, "C coefficients intercepts floor"),
     "member.transformer": (tuned.Tuned, "model label_vectors verbose"),
-    "member.linear": (linear.Linear, "coefficients"),
-    "member.low_rank": (low_rank.LowRank, "rank directions columns model prior"),
-    "member.shortlist": (shortlist.Shortlist, _SHORTLIST),
-    "member.keyword_shortlist": (shortlist.KeywordShortlist, _SHORTLIST),
-    "member.text_shortlist": (shortlist.TextShortlist, _SHORTLIST),
-    "member.recall": (recall.Recall, "data_parallel projection points counts radius"),
-    "member.text_recall": (recall.TextRecall, "data_parallel projection points counts radius"),
     "member.forest": (forest.Forest, "trees prior shares floor smoothing"),
-    "member.kernel": (
+    "member.kernels": (
         kernel.Kernel,
         "data_parallel gammas config manhattan weighted models floor groups",
     ),
-    "member.network": (members.Network, "data_parallel training dropout width params prior"),
+    "member.keyword_svm": (linear.KeywordSvm, _LINEAR),
+    "member.linear_model": (linear.Linear, _LINEAR),
+    "member.match": (names.Match, "names column slope intercepts"),
+    "member.ngram_svm": (linear.NGramSvm, _LINEAR),
+    "member.network": (network.Network, "data_parallel training dropout width params prior"),
     "member.pure": (regressors.PureModel, "function model"),
     "member.regressor": (regressors.OwnRegressor, "model"),
-    "member.wrapped": (host.Wrapped, "model prior varies floor limit"),
-    "mincost.effort": (decision.Effort, "n_draws n_seen n_labels"),
-    "mincost.joint": (
-        joint.Joint,
-        "slope offsets log_size_weights boost seen log_expected logit_limit blurs_labels shortlist",
-    ),
-    "mincost.model": (
-        mincost.Model,
-        "kernels networks stack joint others effort dropped rules floor prior",
-    ),
-    "mincost.out_of_fold": (combining.OutOfFold, "rows probabilities losses labels weights stages"),
-    "mincost.seen_sets": (joint.SeenSets, "sets counts"),
-    "mincost.stack": (stacking.Stack, "prior shared own smoothing heard strength"),
+    "member.wrapped": (wrapped.Wrapped, "model prior varies floor limit"),
     "mlknn.model": (mlknn.Model, "data log_odds"),
-    "ngrams": (ngrams.NGrams, "kind terms idf length reach"),
+    "ngram_features": (
+        retired.NGramFeatures,
+        "words characters in_matrix n_others model scaler mentions center keeps_texts",
+    ),
+    "ngrams": (retired.NGrams, "kind terms idf length reach"),
     "open_decoding.weigher": (open_decoding.Weigher, "sets slopes intercept"),
     "plst.model": (plst.Model, "directions mean regression"),
+    "retired.duplicates": (retired.Duplicates, "projection points counts radius view"),
+    "retired.shortlist": (
+        retired.Shortlist,
+        "length centroids offsets coefficients intercepts prior view",
+    ),
+    "retired.stack": (retired.StackWithDuplicates, f"{_STACK} strength"),
     "ridge.linear": (ridge.Linear, "weights intercept"),
     "rules": (Rules, "implies excludes"),
     "scaler": (scaling.Scaler, "in_bag mean factor length tail ranks is_amount expects_empty"),
@@ -208,12 +204,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "table.text": (table_columns.Text, "name words idf"),
     "table.vector": (table_columns.Vector, "name medians marks_missing"),
     "text_model": (TextModel, "name revision checksum"),
-    "token_features": (
-        tokens.TokenFeatures,
-        "n_texts n_columns n_buckets weights tokens n_used token_width term_width scaler model",
-    ),
+    "token_features": (tokens.TokenFeatures, _TOKENS),
     "tokenizer": (Tokenizer, "definition pad_id max_tokens"),
-    "text_features": (text.TextFeatures, "words characters in_matrix n_others model scaler"),
     "training.data": (training.TrainingData, "features labels known weights extras"),
     "training.report": (training.Report, "history best_step diverged"),
     "training.settings": (
@@ -234,6 +226,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "tsle.model": (tsle.Model, "config params threshold never_empty report"),
     "unscaled": (scaling.Unscaled, ""),
+    "views": (views.Views, f"{_TOKENS} common matrix_scaler keeps_texts"),
 }
 """Dataclasses, with a key for each field."""
 

@@ -1,13 +1,14 @@
-"""On four devices, MinCost's JAX members equal the single fit: batched, and data-parallel."""
+"""On four devices, MinCost's JAX members equal the fit on one."""
 
 import json
 
 WORKER = """
-import json, sys
+import json
 import jax, numpy as np
 import mlemb
+from mlemb.blend import fitting
 from mlemb.members import Kernel, Network
-from mlemb.methods import kernel_ridge, mincost
+from mlemb.methods import kernel_ridge
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(120, 6))
@@ -19,23 +20,25 @@ members = {
 }
 settings = {"members": members, "random_state": 0, "verbose": False}
 alone, spread = (mlemb.MinCostClassifier(**settings, data_parallel=on) for on in (False, True))
+exchanges = []
+
+
+def watched(cls, *inputs):
+    program = jax.jit(cls.cross_fit).lower(inputs[1], inputs[0], *inputs[2:]).compile()
+    exchanges.append("all-" in program.as_text())
+    return program(inputs[1], inputs[0], *inputs[2:])
+
+
+fitting._compiled = watched
 gap = np.abs(np.subtract(*(m.fit(X[:60], Y[:60]).predict_proba(X) for m in (alone, spread))))
-exchanges = [
-    "all-" in jax.jit(job.fit).lower(*job.arguments).compile().as_text()
-    for job in spread._begin(X[:60], Y[:60]).jobs.values()
-]
-print(json.dumps({
-    "devices": jax.device_count(),
-    "exchanges": exchanges,
-    "parallel": gap.max(),
-}))
+print(json.dumps({"devices": jax.device_count(), "exchanges": exchanges, "gap": gap.max()}))
 """
 
 
-def test_on_four_devices(start, tmp_path):
-    process = start("-c", WORKER, tmp_path, JAX_NUM_CPU_DEVICES="4")
+def test_on_four_devices(start):
+    process = start("-c", WORKER, JAX_NUM_CPU_DEVICES="4")
     output, errors = process.communicate(timeout=300)
     assert process.returncode == 0, errors
     found = json.loads(output)
-    assert (found["devices"], found["exchanges"]) == (4, [True] * 3)
-    assert found["parallel"] < 1e-3
+    assert (found["devices"], found["exchanges"]) == (4, [False] * 3 + [True] * 3)
+    assert found["gap"] < 1e-3

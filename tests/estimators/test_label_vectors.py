@@ -14,7 +14,6 @@ from sklearn.metrics import f1_score
 
 import mlemb
 from mlemb import DualEncoder, MinCostClassifier, Rules
-from mlemb.blend.model import Model
 from mlemb.functional import costs
 from mlemb.members import label_vectors
 from mlemb.methods import dual_encoder
@@ -177,10 +176,8 @@ def test_probabilities_add_up_for_rare_frequent_and_new_labels(models):
 
 def test_the_blend_is_one_pure_function(models):
     model = models["many"]
-    rows = model._features(LATER[:4]).arrays
-    indices, logits = jax.jit(Model.evidence)(model.model_, rows)
-    best = np.take_along_axis(np.asarray(indices), np.argsort(-logits)[:, :2], 1)
-    np.testing.assert_array_equal(best, model.top_k(LATER[:4], 2)[0])
+    found = jax.jit(model.as_function())(model.to_arrays(LATER[:4]))
+    np.testing.assert_array_equal(found, model.predict(LATER[:4]))
 
 
 def test_the_blend_s_file_holds_no_text_and_no_row(models, tmp_path):

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sklearn.metrics import f1_score
 
 import mlemb
+from mlemb.blend import plan
 from mlemb.estimators import label_checks
 
 
@@ -52,8 +53,8 @@ class TestWithALowerLimit:
 
     @pytest.fixture(autouse=True)
     def _limit(self, monkeypatch):
-        monkeypatch.setattr(label_checks, "_MANY_LABELS", 16)
-        monkeypatch.setattr(label_checks, "_MANY_CELLS", 0)
+        monkeypatch.setattr(plan, "MANY_LABELS", 16)
+        monkeypatch.setattr(plan, "MANY_CELLS", 0)
 
     def test_a_sparse_matrix_from_the_fit_to_the_file(self, tmp_path):
         model = fit(self.X, self.Y)
@@ -68,7 +69,7 @@ class TestWithALowerLimit:
     def test_the_form_of_the_labels_does_not_matter(self):
         table = pd.DataFrame.sparse.from_spmatrix(self.Y)
         first, *others = (
-            fit(self.X, y, members=["shortlist"]).predict_proba(self.X_new)
+            fit(self.X, y, members=["forest"]).predict_proba(self.X_new)
             for y in (self.Y, self.Y.tocoo(), self.Y.toarray().astype(np.float16), table)
         )
         for each in others:
@@ -81,43 +82,26 @@ class TestWithALowerLimit:
         with pytest.raises(ValueError, match="row 7, column 29"):
             fit(self.X, Y)
 
-    def test_dense_features_have_members_that_score_every_label(self):
+    def test_dense_features_have_a_forest_beside_the_encoder(self):
         rng = np.random.default_rng(0)
         X, X_new = (a + 0.1 * rng.standard_normal(a.shape) for a in (self.X, self.X_new))
         model = fit(X, self.Y)
-        assert list(model.members_.index) == ["shortlist", "low_rank", "forest"]
+        assert list(model.members_.index) == ["dual", "forest"]
         expected = f1_score(self.Y_new, model.predict(X_new), average="samples")
         assert model.score(X_new, self.Y_new) == pytest.approx(expected)
         assert expected > 0.9
 
     def test_a_row_without_weight_teaches_nothing(self):
         X, Y = sp.vstack([self.X, self.X[:50]]), sp.vstack([self.Y, self.Y[50:100]])
-        weighted = fit(X, Y, np.arange(450) < 400, members=["shortlist"])
-        alone = fit(self.X, self.Y, members=["shortlist"])
+        weighted = fit(X, Y, np.arange(450) < 400, members=["forest"])
+        alone = fit(self.X, self.Y, members=["forest"])
         np.testing.assert_array_equal(*(m.predict_proba(self.X_new) for m in (weighted, alone)))
-
-    def test_of_few_groups_one_is_held_out(self):
-        model = mlemb.MinCostClassifier(members=["shortlist"], random_state=0)
-        judged = model.fit(self.X, self.Y, groups=np.arange(400) % 4).out_of_fold_.index
-        assert (len(judged), len(set(judged % 4))) == (100, 1)
 
     def test_rules_hold_and_the_rows_that_break_them_are_counted(self):
         given = self.Y.toarray()
         broken = np.sum(given[:, 0] > given[:, 1])
         with pytest.warns(UserWarning, match=f"^{broken} of 400 training rows break"):
-            model = fit(self.X, self.Y, members=["shortlist"], rules=mlemb.Rules([(0, 1)]))
+            model = fit(self.X, self.Y, members=["forest"], rules=mlemb.Rules([(0, 1)]))
         predicted = model.predict(self.X[given[:, 0] == 1][:20], as_sparse=True).toarray()
         assert predicted[:, 0].any()
         assert (predicted[:, 0] <= predicted[:, 1]).all()
-
-    def test_raw_text(self):
-        rng = np.random.default_rng(0)
-        words = ["".join(each) for each in rng.choice(list("abcdefghij"), (24, 6))]
-        pairs = [sorted(rng.choice(24, 2, replace=False)) for _ in range(420)]
-        texts = [f"{words[a]} and {words[b]} {i}" for i, (a, b) in enumerate(pairs)]
-        tags = [[f"t{label:02}" for label in pair] for pair in pairs]
-        model = fit(texts[:400], tags[:400])
-        assert list(model.members_.index) == ["dual", "index", "names"]
-        assert model.predict(texts[400:], as_names=True) == tags[400:]
-        with pytest.raises(ValueError, match="not both"):
-            model.predict(texts[400:], as_names=True, as_sparse=True)

@@ -81,13 +81,31 @@ def test_limits_on_the_number_of_labels(problem):
         fitted(problem, min_labels=3, max_labels=2)
 
 
-def test_the_jax_blend_predicts_under_jit(problem, model):
+def test_the_default_blend_is_one_pure_function(problem, model):
     X = problem[0][N : N + 64]
-    all_jax = fitted(problem, estimator="jax")
-    labels = jax.jit(mincost.predict)(all_jax.model_, all_jax.scaler_.transform(X), costs.f1)
-    np.testing.assert_array_equal(labels, all_jax.predict(X))
-    with pytest.raises(ValueError, match="estimator='jax'"):
-        jax.eval_shape(mincost.predict, model.model_, model.scaler_.transform(X), costs.f1)
+    labels, function = model.predict(X), model.as_function()
+    np.testing.assert_array_equal(jax.jit(function)(X), labels)
+    np.testing.assert_array_equal(jax.jit(jax.vmap(function))(X), labels)
+    pure = jax.jit(mincost.predict)(model.model_, model.scaler_.transform(X), costs.f1)
+    np.testing.assert_array_equal(pure, labels)
+    found = jax.jit(model.as_function("probabilities"))(X)
+    np.testing.assert_allclose(found, model.predict_proba(X), atol=1e-5)
+
+
+def test_a_scikit_learn_member_is_refused_by_name_as_a_function(problem):
+    model = fitted(problem, members={"mine": LogisticRegression()})
+    with pytest.raises(ValueError, match="'mine'"):
+        model.as_function()
+    with pytest.raises(ValueError, match="'mine' runs on the host"):
+        mincost.predict(model.model_, problem[0], costs.f1)
+
+
+def test_the_plan_is_what_the_fit_did_and_a_time_limit_changes_it(model, problem):
+    assert list(model.plan_.members) == list(model.members_.index)
+    assert model.plan_.n_calibration_rows == len(model.out_of_fold_) == N
+    hurried = fitted(problem, time_limit=1e-3)
+    assert (hurried.plan_.n_folds, len(hurried.members_), len(hurried.out_of_fold_)) == (1, 1, 100)
+    assert np.abs(hurried.predict_proba(problem[0][N:]) - problem[2][N:]).mean() < 0.08
 
 
 @pytest.mark.parametrize(
@@ -165,13 +183,13 @@ def test_a_users_model_gets_weights_and_clear_errors(problem):
         fitted(problem, hidden, estimator=MultiOutputClassifier(LogisticRegression()))
 
 
-def test_members_are_chosen_by_name_and_judged_out_of_fold(problem):
+def test_members_are_chosen_by_name_and_scored_out_of_fold(problem):
     X, Y, p = problem
     # The first row has no weight, so it takes no part.
     members = {"linear": LogisticRegression(), "blind": DummyClassifier(), "kernel": "kernel"}
     model = mlemb.MinCostClassifier(members=members, random_state=0, verbose=False)
     table = model.fit(X[:N], Y[:N], np.arange(N) > 0).members_
-    assert table["runs"].to_dict() == {"kernel": "jax", "linear": "host", "blind": "dropped"}
+    assert table["runs"].to_dict() == {"kernel": "jax", "linear": "host", "blind": "host"}
     assert table["weight"]["linear"] > table["weight"]["blind"]
     assert table["loss"]["linear"] == pytest.approx(
         log_loss(Y[:N].ravel(), p[:N].ravel()), rel=0.05
@@ -192,6 +210,9 @@ class Wrong(mlemb.members.HostMember):
     ("settings", "message"),
     [
         ({"members": ["kernal"]}, "Unknown member 'kernal' in members. Use kernel"),
+        ({"members": {"dual": "kernel"}}, "keep their own names"),
+        ({"members": ["ngrams"]}, "'ngrams' needs raw text"),
+        ({"time_limit": 0}, "time_limit must be"),
         ({"members": []}, "members must be"),
         ({"members": [Ridge(), Ridge(2)]}, "as a dict"),
         ({"members": ["kernel"], "estimator": "jax"}, "not both"),

@@ -4,6 +4,7 @@ import itertools
 import pickle
 import shutil
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +16,7 @@ from mlemb import MinCostClassifier, TableEncoder
 from mlemb.members import HostMember
 
 NAMES = ["bird", "cat", "dog", "red"]
-# These need no compiling, and one number of columns shares the decoder's program.
-QUICK = {"members": ["ngrams", "keywords", "mentions"], "random_state": 0}
+QUICK = {"verbose": False, "random_state": 0}
 
 
 def corpus(n, seed=0):
@@ -50,11 +50,6 @@ def test_a_missing_text_is_an_empty_one(model):
     with pytest.warns(UserWarning, match="5 text.* blank or missing"):
         blank, *others = model.predict_proba(["", None, np.nan, pd.NA, " "])
     assert (others == blank).all()
-
-
-def test_a_text_of_unseen_characters_gets_a_warning(model):
-    with pytest.warns(UserWarning, match="1 text.* share no n-gram .* row 1"):
-        model.predict(["cat", "猫"])
 
 
 @pytest.mark.parametrize(
@@ -151,8 +146,8 @@ def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
     folder, groups = shutil.copytree(tiny_bert, tmp_path / "bert"), np.arange(120) // 4
     settings = {"text_model": folder, "fine_tune": True, "verbose": False, "random_state": 0}
     fitted = MinCostClassifier(members=["transformer"], **settings).fit(TEXTS, TAGS, groups=groups)
-    judged = fitted.out_of_fold_.index
-    assert len(judged) == 24 == np.isin(groups, groups[judged]).sum()
+    held_out = fitted.out_of_fold_.index
+    assert len(held_out) == 24 == np.isin(groups, groups[held_out]).sum()
     assert fitted.members_["loss"]["transformer"] < 0.6
     mlemb.save(fitted, tmp_path / "m.mlemb")
     shutil.rmtree(folder)
@@ -169,7 +164,6 @@ def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
         ({"members": ["meanings"]}, TEXTS, "needs raw text, a frozen text_model"),
         ({"text_model": "x"}, np.eye(120), "needs raw text"),
         ({}, pd.DataFrame({"body": TEXTS}), "keep_text=True"),
-        ({}, [f"w{i}" for i in range(120)], "No word occurs in two"),
     ],
 )
 def test_mistakes_are_named(settings, X, cause):
@@ -177,16 +171,17 @@ def test_mistakes_are_named(settings, X, cause):
         MinCostClassifier(**settings).fit(X, TAGS[: len(X)])
 
 
-def test_the_same_words_in_another_order_are_no_copy(tmp_path):
-    pairs = list(itertools.permutations(["paris", "rome", "oslo", "lima", "cairo"], 2))
-    repeated = [(f"from {a} to {b}", [a]) for a, b in pairs if a < b]
-    others = [(f"w{i % 9} v{i % 7} from {a} to {b}", [a]) for i, (a, b) in enumerate(pairs * 3)]
-    fitted = MinCostClassifier(**QUICK).fit(*zip(*repeated * 10, *others, strict=True))
-    mlemb.save(fitted, tmp_path / "m.mlemb")
-    fitted = mlemb.load(tmp_path / "m.mlemb")
-    counts = fitted.fit_.evidence(fitted._features(["From Oslo to Rome", "from rome to oslo"]))
-    assert counts["copies"].any((1, 2)).tolist() == [True, False]
-    assert fitted.predict(["from rome to oslo"], as_names=True) == [["rome"]]
+def test_the_order_of_words_is_learned():
+    pairs = list(itertools.permutations(["paris", "rome", "oslo", "lima", "cairo"], 2)) * 6
+    rows = [(f"w{i % 9} v{i % 7} from {a} to {b}", [a]) for i, (a, b) in enumerate(pairs)]
+    fitted = MinCostClassifier(**QUICK).fit(*zip(*rows, strict=True))
+    found = fitted.predict(["From Oslo to Rome", "from rome to oslo"], as_names=True)
+    assert found == [["oslo"], ["rome"]]
+
+
+def test_texts_pass_through_one_host_step_into_the_pure_function(model):
+    found = jax.jit(model.as_function())(model.to_arrays(NEW))
+    np.testing.assert_array_equal(found, model.predict(NEW))
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -3,13 +3,13 @@
 import gc
 
 import jax
-import joblib
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import mlemb
 from mlemb.members import Network, rows
+from mlemb.members.base import Folds
 from mlemb.training import Settings, TrainingData
 
 rng = np.random.default_rng(0)
@@ -40,11 +40,6 @@ def test_one_row_gets_what_it_gets_among_many(model, container):
     np.testing.assert_array_equal(model.predict(container(X[:9])), model.predict(X)[:9])
 
 
-def test_trees_that_grow_in_the_background_are_the_same(model):
-    with joblib.parallel_config("sequential"):
-        np.testing.assert_array_equal(fit().predict_proba(X), model.predict_proba(X))
-
-
 def test_the_copy_on_the_device_goes_with_its_model():
     member = Network(prior=np.ones(3))
     key = id(member)
@@ -57,8 +52,10 @@ def test_the_copy_on_the_device_goes_with_its_model():
 def test_folds_at_once_equal_folds_in_turn(monkeypatch):
     member, data = Network(Settings(n_steps=50), width=8), TrainingData.create(X, Y)
 
+    folds = Folds(np.arange(120) % 4, np.arange(120), 4)
+
     def evidence():
-        return jax.jit(lambda: member.cross_fit(jax.random.key(0), data, np.arange(120))[1])()
+        return jax.jit(lambda: member.cross_fit(jax.random.key(0), data, folds)[1])()
 
     in_turn = evidence()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")

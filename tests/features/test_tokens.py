@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from mlemb.features.ngrams import TOKEN
 
 from mlemb.features import tokens
 from mlemb.features.documents import Documents
-from mlemb.features.ngrams import TOKEN
 from mlemb.features.table_cells import fold
 from mlemb.features.terms import count_terms
 

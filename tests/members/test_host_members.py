@@ -1,14 +1,13 @@
-"""The linear and the boosted member against their libraries, and the search for copies."""
+"""The members that are fitted on the host, and the search for duplicates."""
 
 import lightgbm
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 import mlemb
-from mlemb.members import Boosting, Forest, HostMember, Linear, Sample, boosting, copies, linear
+from mlemb.members import Boosting, Forest, HostMember, Linear, Sample, boosting, duplicates
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((300, 8)).astype(np.float32)
@@ -16,14 +15,8 @@ Y = (rng.random((300, 2)) < expit(3 * X[:, :2])).astype(float)
 
 
 def sample(X=X, Y=Y, groups=None):
-    return Sample(X, Y, np.ones(len(Y)), np.arange(len(Y)), groups)
-
-
-def test_the_linear_solution_is_scikit_learns():
-    start = np.zeros((9, 2), np.float32)
-    found = linear._solve(sample(), 4.0, start, start)
-    expected = [LogisticRegression().fit(X, y, np.full(300, 1 / 4)).coef_[0] for y in Y.T]
-    np.testing.assert_allclose(found[:-1].T, expected, atol=0.03)
+    fold = (np.arange(len(Y)) // 60 if groups is None else groups) % 4
+    return Sample(X, Y, np.ones(len(Y)), np.arange(len(Y)), groups, fold)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
@@ -34,19 +27,11 @@ def test_the_stored_trees_predict_as_lightgbm_does(container):
     )
     booster = lightgbm.train(boosting._SETTINGS, data, len(member.trees.roots))
     expected = member.base[0] + booster.predict(-rows, raw_score=True)
-    np.testing.assert_allclose(member.evidence(container(-X))[:, 0], expected, atol=1e-4)
-
-
-def test_boosting_predicts_only_the_judged_rows_and_changes_nothing_for_them():
-    judged = np.arange(300) % 7 == 0
-    member, everywhere = Boosting().cross_fit(0, sample())
-    same, some = Boosting().cross_fit(0, sample().replace(judged=judged))
-    np.testing.assert_array_equal(same.values, member.values)
-    np.testing.assert_array_equal(some, np.where(judged[:, None], everywhere, member.base))
+    np.testing.assert_allclose(member.host_evidence(container(-X))[:, 0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("member", [Boosting(), Forest(), Linear()], ids=lambda m: type(m).__name__)
-def test_a_group_is_never_judged_by_its_own_rows(member):
+def test_a_group_is_never_scored_by_its_own_rows(member):
     # The labels are noise, so only a leak could tell them.
     which, noise = np.arange(300) % 60, rng.random((60, 3)) < 0.5
     rows = rng.standard_normal((60, 80))[which]
@@ -60,10 +45,10 @@ def test_a_group_is_never_judged_by_its_own_rows(member):
 
 @pytest.mark.parametrize("member", [Boosting(), Forest(), Linear()], ids=lambda m: type(m).__name__)
 def test_a_member_can_be_fitted_alone(member):
-    assert np.mean((member.fit(0, sample()).evidence(-X) > 0) == (X[:, :2] < 0)) > 0.85
+    assert np.mean((member.fit(0, sample()).host_evidence(-X) > 0) == (X[:, :2] < 0)) > 0.85
 
 
-def test_a_member_that_fits_once_never_sees_the_rows_that_judge_it():
+def test_a_member_that_fits_once_never_sees_the_rows_that_calibrate_it():
     seen = []
 
     class Once(Linear):
@@ -73,30 +58,30 @@ def test_a_member_that_fits_once_never_sees_the_rows_that_judge_it():
             seen.append(set(sample.positions))
             return super().fit(seed, sample)
 
-    model = mlemb.MinCostClassifier(members=[Once()], random_state=0)
-    judged = set(model.fit(X, Y, groups=np.arange(300) % 60).out_of_fold_.index)
-    assert seen == [set(range(300)) - judged]
-    assert (len(judged), len({row % 60 for row in judged})) == (60, 12)
+    model = mlemb.MinCostClassifier(members=[Once(C=1)], random_state=0)
+    held_out = set(model.fit(X, Y, groups=np.arange(300) % 60).out_of_fold_.index)
+    assert seen == [set(range(300)) - held_out]
+    assert (len(held_out), len({row % 60 for row in held_out})) == (60, 12)
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 50])
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
-def test_exact_copies_are_found_and_nothing_else(n_features, container):
+def test_exact_duplicates_are_found_and_nothing_else(n_features, container):
     rows, which = rng.standard_normal((300, n_features)), np.arange(300) % 100
-    assert copies.find(sample(container(rows))) is None
-    found = copies.find(sample(container(rows[which]), Y[which])).originals
+    assert duplicates.held_together(sample(container(rows)), 0) is None
+    found = duplicates.held_together(sample(container(rows[which]), Y[which]), 0)
     np.testing.assert_array_equal(found[:, None] == found, which[:, None] == which)
 
 
-def test_equal_rows_with_labels_of_their_own_are_no_copies():
-    assert copies.find(sample(X[np.arange(300) % 50])) is None
+def test_equal_rows_with_labels_of_their_own_are_no_duplicates():
+    assert duplicates.held_together(sample(X[np.arange(300) % 50]), 0) is None
 
 
-def test_few_rows_are_copies_if_they_are_measurements():
+def test_few_rows_are_duplicates_if_they_are_measurements():
     which = np.arange(300) % 16
     bits = (which[:, None] >> np.arange(4) & 1).astype(float)
-    assert copies.find(sample(bits, Y[which])) is None
-    assert len(set(copies.held_together(sample(X[which], Y[which]), 0))) == 16
+    assert duplicates.held_together(sample(bits, Y[which]), 0) is None
+    assert len(set(duplicates.held_together(sample(X[which], Y[which]), 0))) == 16
 
 
 def test_evidence_of_the_wrong_shape_is_not_broadcast():
@@ -107,5 +92,10 @@ def test_evidence_of_the_wrong_shape_is_not_broadcast():
         def evidence(self, X):
             return X[:, :1]
 
-    with pytest.raises(ValueError, match=r"Narrow must give.*\(60, 2\).*\(60, 1\)"):
-        Narrow().cross_fit(0, sample())
+    with pytest.raises(ValueError, match=r"'Narrow' must give.*each of 2 labels.*\(300, 1\)"):
+        mlemb.MinCostClassifier(members=[Narrow()]).fit(X, Y)
+
+
+def test_a_forest_takes_sparse_labels_as_dense_ones():
+    dense, sparse = (Forest().fit(0, sample(Y=y)).host_evidence(X) for y in (Y, sp.csr_array(Y)))
+    np.testing.assert_allclose(sparse, dense, atol=1e-4)

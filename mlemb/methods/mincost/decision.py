@@ -1,42 +1,25 @@
 """The decision of least expected cost under one row's distribution."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mlemb.functional import costs, decoding
-from mlemb.functional._arrays import exact_matmul
+from mlemb.functional._arrays import exact_matmul, ratio
 from mlemb.functional.decoding import allowed
 from mlemb.functional.decoding.local_search import sampled_risks
 from mlemb.methods.alternatives import runners_up
-from mlemb.methods.mincost.distribution import Distribution
+from mlemb.methods.mincost.distribution import SHORTLIST, Distribution, counts_before, poisson
 
-
-@dataclass(frozen=True)
-class Effort:
-    """How far a decision looks.
-
-    Attributes:
-        n_draws: A search judges a set on this many sets drawn from the distribution,
-        n_seen: and on this many of the likeliest seen sets.
-        n_labels: F-beta tries predictions up to this size, or four times the largest true one.
-    """
-
-    n_draws: int = 512
-    n_seen: int = 128
-    n_labels: int = 256
+N_DRAWS, _N_SEEN = 512, 128
+"""A search evaluates a set on this many drawn sets, and on this many of the likeliest seen."""
 
 
 def decide(
-    distribution: Distribution,
-    cost: costs.Cost,
-    uniforms: Array,
-    effort: Effort,
-    min_labels: int,
-    max_labels: int | None,
+    distribution: Distribution, cost: costs.Cost, min_labels: int, max_labels: int | None
 ) -> tuple[Array, Array]:
     """The best set and its expected cost: exact where the cost allows, and otherwise searched."""
     limits: dict[str, Any] = {"min_labels": min_labels, "max_labels": max_labels}
@@ -48,11 +31,12 @@ def decide(
     if isinstance(cost, costs.Rank):
         return decoding.best_for_rank(distribution.by_size(), **limits)
 
-    if isinstance(cost, costs.FBeta) and fits(distribution.shortlist, min_labels, max_labels):
+    has_room = max(min_labels, max_labels or 0) <= SHORTLIST < len(distribution.logits)
+    if isinstance(cost, costs.FBeta) and has_room:
         return _shortlisted_fbeta(distribution, cost.beta, min_labels, max_labels)
 
     # Among thousands of labels, trying every size of prediction would cost more than it gains.
-    most = max(effort.n_labels, 4 * len(distribution.size_weights), min_labels)
+    most = max(SHORTLIST, 4 * len(distribution.size_weights), min_labels)
     beta = cost.beta if isinstance(cost, costs.FBeta) else 1.0
     best = decoding.best_for_fbeta(
         distribution.by_size(),
@@ -63,21 +47,16 @@ def decide(
     )
     if isinstance(cost, costs.FBeta):
         return best
-    samples, weights = distribution.sample(uniforms, effort.n_seen)
+    samples, weights = _samples(distribution)
     return decoding.search(cost, samples, weights, starts=best[0][None], **limits)
 
 
 def best_sets(
-    distribution: Distribution,
-    cost: costs.Cost,
-    uniforms: Array,
-    effort: Effort,
-    k: int,
-    **limits: Any,
+    distribution: Distribution, cost: costs.Cost, k: int, **limits: Any
 ) -> tuple[Array, Array]:
     """The decision and its runners-up ``[k, L]``, with their expected costs."""
-    best, _ = decide(distribution, cost, uniforms, effort, **limits)
-    samples, weights = distribution.sample(uniforms, effort.n_seen)
+    best, _ = decide(distribution, cost, **limits)
+    samples, weights = _samples(distribution)
 
     def risks_of(sets: Array) -> Array:
         # The single labels' probabilities need not be the sums of those by size.
@@ -90,9 +69,32 @@ def best_sets(
     return runners_up(best, samples, weights, risks_of, k=k, rules=distribution.rules, **limits)
 
 
-def fits(shortlist: int | None, min_labels: int, max_labels: int | None) -> bool:
-    """Whether there is a shortlist, and it has room for the sizes that were asked for."""
-    return shortlist is not None and max(min_labels, max_labels or 0) <= shortlist
+def best_prefix(
+    p: Array, rest: Any, size_weights: Array, cost: Any, n_labels: int, least: int, most: int
+) -> tuple[Array, Array]:
+    """The best choice among candidates ``[K]`` for a cost of the counts alone, and its risk.
+
+    Without boosts, a likelier label is never the worse choice. So the best set is the first few,
+    and one pass over the counts prices all of these exactly.
+    """
+    size = len(size_weights)
+    # Only rank loss, which makes a false alarm among many labels cheap, wants long predictions.
+    first, order = jax.lax.top_k(
+        p, len(p) if isinstance(cost, costs.Rank) else min(len(p), 2 * size)
+    )
+    others = poisson(rest + p.at[order].set(0).sum(), size)
+    # For each length of the prediction: the chances of so many hits, and of so many misses.
+    hits = counts_before(jnp.append(first, 0), jnp.zeros(size).at[0].set(1))
+    misses = counts_before(jnp.append(first[::-1], 0), others)[::-1]
+    n_hits, lengths = np.arange(size)[None, :, None], jnp.arange(len(hits))
+    n_true = n_hits + n_hits.mT
+    weights = size_weights.at[n_true].get(mode="fill", fill_value=0)
+    chances = hits[:, :, None] * misses[:, None] * weights
+    each = cost.from_counts(1.0 * n_hits, 1.0 * n_true, 1.0 * lengths[:, None, None], n_labels)
+    risks = ratio(jnp.sum(chances * each, (1, 2), where=chances > 0), chances.sum((1, 2)), 1.0)
+    is_allowed = (lengths >= least) & (lengths <= jnp.minimum(most, jnp.count_nonzero(p)))
+    length = jnp.argmin(jnp.where(is_allowed, risks, jnp.inf))
+    return jnp.zeros(len(p), bool).at[order].set(lengths[:-1] < length), risks[length]
 
 
 def _shortlisted_fbeta(
@@ -100,7 +102,7 @@ def _shortlisted_fbeta(
 ) -> tuple[Array, Array]:
     """``best_for_fbeta`` within the shortlist. The size is chosen with the labels in one order."""
     p, rules = jax.nn.sigmoid(distribution.logits), distribution.rules
-    labels = jax.lax.top_k(p, distribution.shortlist or len(p))[1]
+    labels = jax.lax.top_k(p, SHORTLIST)[1]
     by_size = distribution.by_size_of(labels)
     alive = jnp.ones(len(p), bool) if rules is None else allowed.survivors(p, rules)
     order = jnp.argsort(~alive[labels], stable=True)[:most]
@@ -131,10 +133,11 @@ def _exact_risks(cost: costs.CountCost, by_size: Array, sets: Array) -> Array:
     return exact_matmul(each, chances)
 
 
-def stratified_uniforms(n_labels: int, n_draws: int) -> Array:
-    """Evenly spread numbers for each label, shuffled apart, shape ``[L, n_draws]``.
+def _samples(distribution: Distribution) -> tuple[Array, Array]:
+    """Weighted sets, from evenly spread numbers for each label that are shuffled apart.
 
-    Every row uses the same ones, so its prediction does not depend on the rows beside it.
+    Every row uses the same numbers, so its prediction does not depend on the rows beside it.
     """
-    grid = jnp.tile((jnp.arange(n_draws) + 0.5) / n_draws, (n_labels, 1))
-    return jax.random.permutation(jax.random.key(0), grid, axis=1, independent=True)
+    grid = jnp.tile((jnp.arange(N_DRAWS) + 0.5) / N_DRAWS, (len(distribution.logits), 1))
+    uniforms = jax.random.permutation(jax.random.key(0), grid, axis=1, independent=True)
+    return distribution.sample(uniforms, _N_SEEN)

@@ -11,7 +11,7 @@ allowed sets would undo the calibration: it lowers every label by the odds of al
 """
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ from mlemb.functional._arrays import exact_matmul, ratio
 from mlemb.functional.decoding import allowed
 from mlemb.rules import Graph
 
+SHORTLIST = 256
+"""Sums run over at most this many labels of a row, its likeliest."""
 _TINY = 1e-30
 _SHORTLISTED_SETS = 128
 
@@ -36,38 +38,26 @@ class Distribution(struct.PyTreeNode):
         size_weights: The factor of each size from 0 to S, shape ``[S + 1]``.
         sets: Seen label sets as floats, shape ``[U, L]``.
         log_boosts: The logarithm of each one's boost, shape ``[U]``.
+        marginals: What stands in for the probabilities of its single labels, or None.
+        rest: The mean number of labels beside these, for ``log_likelihood``.
         rules: What its probabilities and samples obey, or None.
-        stacked: The stack's log odds.
-        keeps_stacked: Whether those stand in for the log odds of its single labels.
-        shortlist: How many labels the sums run over, or None for all.
     """
 
     logits: Array
     size_weights: Array
     sets: Array
     log_boosts: Array
+    marginals: Any = None
+    rest: Any = 0.0
     rules: Graph | None = struct.field(pytree_node=False, default=None)
-    stacked: Any = 0.0
-    keeps_stacked: Any = False
-    shortlist: int | None = struct.field(pytree_node=False, default=None)
 
-    def under(self, rules: Graph | None) -> Self:
-        """The distribution under rules.
-
-        The boosts can learn a hierarchy only by favouring the seen sets, and that blurs the single
-        labels. Implications say it outright, so with them the stack's probabilities stand.
-        """
-        return self.replace(
-            rules=rules, keeps_stacked=self.keeps_stacked | bool(rules and rules.implies)
-        )
-
-    def log_likelihood(self, labels: Array, known: Array | None = None) -> Array:
-        """The log probability of a label set, summed over its unknown labels."""
+    def log_likelihood(self, labels: Array, known: Array | None = None, n_others: Any = 0) -> Array:
+        """The log probability of a set with so many other labels, summed over the unknown ones."""
         p, seen = jax.nn.sigmoid(self.logits), self._log_seen()
         counted = jnp.ones_like(p) if known is None else known.astype(float)
         present = labels * counted
         if known is None:
-            size_factor = self.size_weights[labels.sum()]
+            size_factor = self.size_weights[labels.sum() + n_others]
         else:
             size_factor = self._mean_size_weight(jnp.where(known, labels, p))
         independent = jax.nn.log_sigmoid(jnp.where(labels, self.logits, -self.logits)) @ counted
@@ -79,9 +69,9 @@ class Distribution(struct.PyTreeNode):
 
     def probabilities(self) -> Array:
         """``P(y_l = 1)``, shape ``[L]``: the slope of the normalising constant."""
-        slope = jax.grad(lambda logits: self.replace(logits=logits)._log_total())(self.logits)
-        p = jnp.clip(jax.nn.sigmoid(self.logits) + slope, 0, 1)
-        p = jnp.where(self.keeps_stacked, jax.nn.sigmoid(self.stacked), p)
+        if (p := self.marginals) is None:
+            slope = jax.grad(lambda logits: self.replace(logits=logits)._log_total())(self.logits)
+            p = jnp.clip(jax.nn.sigmoid(self.logits) + slope, 0, 1)
         return p if self.rules is None else allowed.reconcile(p, self.rules)
 
     def by_size(self) -> Array:
@@ -147,11 +137,9 @@ class Distribution(struct.PyTreeNode):
 
     def _mean_size_weight(self, p: Array) -> Array:
         """Under independent labels of these probabilities."""
-        if self.shortlist is None:
-            return self._completions(p)[0, 0]
-        labels = jax.lax.top_k(jax.lax.stop_gradient(p), self.shortlist)[1]
-        rest = poisson(p.at[labels].set(0).sum(), len(self.size_weights))
-        return exact_matmul(self._completions(p[labels])[0], rest)
+        p, _, others = likeliest(p, SHORTLIST)
+        rest = poisson(self.rest + others, len(self.size_weights))
+        return exact_matmul(self._completions(p)[0], rest)
 
     def _log_seen(self) -> Array:
         """The logarithm of the extra mass that each seen set has from its boost."""
@@ -163,6 +151,14 @@ class Distribution(struct.PyTreeNode):
         """The logarithm of the normalising constant."""
         unboosted = self._mean_size_weight(jax.nn.sigmoid(self.logits))
         return jnp.logaddexp(jnp.log(unboosted + _TINY), jax.nn.logsumexp(self._log_seen()))
+
+
+def likeliest(p: Array, count: int) -> tuple[Array, Array, Any]:
+    """At most so many of the highest probabilities, their places, and the sum of the others."""
+    if len(p) <= count:
+        return p, jnp.arange(len(p)), 0.0
+    places = jax.lax.top_k(jax.lax.stop_gradient(p), count)[1]
+    return p[places], places, p.at[places].set(0).sum()
 
 
 def _shift_down(a: Array) -> Array:

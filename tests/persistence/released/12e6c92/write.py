@@ -238,13 +238,15 @@ def _pure(model, x):
     """What the pure functions make of ``model_``, on scaled rows."""
     pure = model.model_
     if isinstance(model, mlemb.MinCostClassifier):
-        found, mincost = {}, methods.mincost
-        if model.estimator in ("blend", "jax"):
-            found["evidence"] = jax.jit(mincost.evidence)(pure, x)
-        if model.member_ is not None:
-            found["member_"] = model.member_.evidence(x)[..., None]
-        evidence = np.concatenate(list(found.values()), -1)
-        found["probabilities"] = jax.jit(mincost.probabilities)(pure, evidence)
+        # The release had the kernels' and the networks' evidence as one array, and the rest apart.
+        evidence, mincost = model.fit_.evidence(x), methods.mincost
+        found = {
+            "probabilities": jax.jit(mincost.probabilities)(pure.replace(members={}), evidence)
+        }
+        if in_jax := [evidence.pop(name) for name in ("kernel", "network") if name in evidence]:
+            found["evidence"] = np.dstack(in_jax)
+        for each in evidence.values():
+            found["member_"] = each[..., None]
         if model.estimator == "jax":
             found["mincost.predict"] = jax.jit(mincost.predict)(pure, x, costs.hamming)
         return found

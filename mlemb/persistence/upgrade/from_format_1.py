@@ -1,7 +1,4 @@
-"""Rewriting what older releases stored into the present format.
-
-It works on a file's JSON, and knows the old releases' constants: nothing here follows the code.
-"""
+"""Format 1 had loose attributes in place of a ``Fit``, and left some numbers to the code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,34 +9,20 @@ from scipy.special import logit
 Decode = Callable[[Any], Any]
 
 
-def upgraded(node: Any, version: int, decode: Decode) -> Any:
-    """The same model in the present format. ``decode`` gives a node's value."""
-    return _from_format_1(node, decode) if version == 1 else node
-
-
-def _from_format_1(node: Any, decode: Decode) -> Any:
-    """Format 1 had loose attributes in place of a ``Fit``, and left some numbers to the code."""
-    if isinstance(node, list):
-        return [_from_format_1(item, decode) for item in node]
-    if not isinstance(node, dict):
-        return node
-    node = {key: _from_format_1(value, decode) for key, value in node.items()}
+def upgraded(node: dict[str, Any], decode: Decode) -> Any:
+    """One node in format 2, given that its parts are."""
     match node:
         case {"type": "scaler", "fields": old}:
-            return _record("scaler", **old, tail=4.0)
+            return record("scaler", **old, tail=4.0)
         case {"type": "kernel_ridge.regressor", "fields": old}:
             return _pure("kernel_ridge.predict", old["model"])
-        case {"type": "mincost.stack", "fields": old}:
-            return _record("mincost.stack", **old, smoothing=0.1)
         case {"type": "mincost.joint", "fields": old}:
             return _joint(old, decode(old["params"]), logit(decode(old["prior"])))
         case {"type": "mincost.forest", "fields": old}:
-            return _record(
-                "member.forest", **old, floor=_floor(decode(old["prior"])), smoothing=1e-3
-            )
+            return record("member.forest", **old, floor=floor(decode(old["prior"])), smoothing=1e-3)
         case {"type": "mincost.user", "fields": old}:
-            floor = _floor(decode(old["prior"])[decode(old["varies"])])
-            return _record("member.wrapped", **old, floor=floor, limit=6.0)
+            own = floor(decode(old["prior"])[decode(old["varies"])])
+            return record("member.wrapped", **old, floor=own, limit=6.0)
         case {"type": tag, "fitted": {"model_": _} as fitted}:
             fitted["fit_"] = _fit(tag, fitted, decode)
     return node
@@ -47,43 +30,40 @@ def _from_format_1(node: Any, decode: Decode) -> Any:
 
 def _fit(tag: str, fitted: dict[str, Any], decode: Decode) -> Any:
     """Take the parts of a fit out of an estimator's attributes."""
-    model, features = fitted.pop("model_"), fitted.pop("scaler_") or _record("unscaled")
+    model, features = fitted.pop("model_"), fitted.pop("scaler_") or record("unscaled")
     if tag == "mincost":
         (members, decoder), model = _blend(model["fields"], fitted.pop("member_"), decode), None
     elif tag in ("facle", "clems"):
         regressor = fitted.pop("regressor_") or _pure("facle.embed_features", model)
         if regressor["type"] == "own_estimator":
-            regressor = _record("member.regressor", model=regressor)
+            regressor = record("member.regressor", model=regressor)
         codes, sets = fitted["embedding_"], fitted["candidates_"]
         members = {"regressor": regressor}
-        decoder = _record("decoder.nearest", codes=codes, candidates=sets, n_compared=256)
+        decoder = record("decoder.nearest", codes=codes, candidates=sets, n_compared=256)
         if weigher := fitted.pop("weigher_"):
             cost = model["fields"]["config"]["fields"]["cost"]
-            decoder = _record("decoder.search", weigher=weigher, cost=cost)
+            decoder = record("decoder.search", weigher=weigher, cost=cost)
     elif model["type"] == "br.per_label":
-        model, members, decoder = None, {"model": model}, _record("decoder.threshold")
+        model, members, decoder = None, {"model": model}, record("decoder.threshold")
     else:
         members = {"model": _pure(model["type"].replace(".model", ".scores"), model)}
-        decoder = _record("decoder.threshold")
-    named = {"type": "dict", "items": [list(pair) for pair in members.items()]}
-    return _record("fit", features=features, members=named, decoder=decoder, model=model)
+        decoder = record("decoder.threshold")
+    return record("fit", features=features, members=named(members), decoder=decoder, model=model)
 
 
 def _blend(old: dict[str, Any], on_host: Any, decode: Decode) -> tuple[dict[str, Any], Any]:
     """The columns of evidence were the kernels', the networks', and the host member's."""
-    prior, n_kernels = decode(old["stack"]).prior, len(old["kernels"]["items"])
+    prior, n_kernels = decode(old["stack"]["fields"]["prior"]), len(old["kernels"]["items"])
     found = {
-        "kernel": n_kernels
-        and _record("member.kernel", models=old["kernels"], floor=_floor(prior)),
+        "kernel": n_kernels and record("member.kernel", models=old["kernels"], floor=floor(prior)),
         "network": old["networks"]
-        and _record("member.network", params=old["networks"], prior=prior),
+        and record("member.network", params=old["networks"], prior=prior),
         "forest" if on_host and on_host["type"] == "member.forest" else "estimator": on_host,
     }
     members = {name: member for name, member in found.items() if member}
     columns = ["kernel"] * n_kernels + [name for name in members if name != "kernel"]
-    effort = _record("mincost.effort", n_draws=512, n_seen=128, n_labels=256)
-    model = _record("mincost.model", **old | {"kernels": (), "networks": None, "effort": effort})
-    return members, _record("decoder.least_cost", model=model, columns=columns)
+    model = record("mincost.model", stack=old["stack"], joint=old["joint"])
+    return members, record("decoder.least_cost", model=model, columns=columns)
 
 
 def _joint(old: dict[str, Any], moves: dict[str, Any], base: np.ndarray) -> Any:
@@ -91,7 +71,7 @@ def _joint(old: dict[str, Any], moves: dict[str, Any], base: np.ndarray) -> Any:
     slope, size = np.exp(moves["slope"] / 4), np.sum(1 / (1 + np.exp(-base)))
     offsets = (1 - slope) * base + moves["shift"] + moves["prior"] / 4 * (base - base.mean())
     spread = (np.arange(len(moves["sizes"]), dtype=np.float32) - size) ** 2 / (1 + size)
-    return _record(
+    return record(
         "mincost.joint",
         slope=slope,
         offsets=offsets + moves["bias"] / 2,
@@ -99,17 +79,23 @@ def _joint(old: dict[str, Any], moves: dict[str, Any], base: np.ndarray) -> Any:
         boost=np.array([-1, 1, 0.7], "f") + np.array([2, 0.5, 0.5], "f") * moves["boost"],
         seen=old["seen"],
         log_expected=old["log_expected"],
-        logit_limit=15.0,
     )
 
 
-def _floor(prior: np.ndarray) -> np.ndarray:
+def floor(prior: np.ndarray) -> np.ndarray:
+    """The floor that both releases gave labels of these frequencies."""
     return 0.2 * np.sqrt(prior * (1 - prior)) + 2e-4
 
 
 def _pure(function: str, model: Any) -> Any:
-    return _record("member.pure", function={"type": "function", "tag": function}, model=model)
+    return record("member.pure", function={"type": "function", "tag": function}, model=model)
 
 
-def _record(tag: str, **fields: Any) -> dict[str, Any]:
+def record(tag: str, **fields: Any) -> dict[str, Any]:
+    """The node of a dataclass."""
     return {"type": tag, "fields": fields}
+
+
+def named(parts: dict[str, Any]) -> dict[str, Any]:
+    """The node of a dict."""
+    return {"type": "dict", "items": [list(pair) for pair in parts.items()]}

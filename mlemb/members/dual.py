@@ -1,6 +1,6 @@
-"""What a member of the blend does, and the dual encoder as one."""
+"""A dual encoder as a member that proposes candidates."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,26 +9,13 @@ import scipy.sparse as sp
 from flax import struct
 from jax import Array
 
-from mlemb.blend.postings import Postings
 from mlemb.functional import retrieval
+from mlemb.members.postings import Postings
 from mlemb.methods import dual_encoder
 from mlemb.training import Table
 
 _PROPOSED, _SOFTNESS = 96, 0.7
 _COMPANIONS = 32
-
-
-class Member(Protocol):
-    """A pytree that proposes labels for rows, and gives the stack columns about any labels."""
-
-    def read(self, rows: Any) -> Any:
-        """Whatever the other two need of the rows."""
-
-    def propose(self, read: Any) -> Array:
-        """Some labels for each row, shape ``[n, k]``; -1 for none."""
-
-    def columns(self, read: Any, labels: Array, is_valid: Array) -> Array:
-        """Numbers about each row's candidates ``[n, K]``, shape ``[n, K, columns]``."""
 
 
 class Dual(struct.PyTreeNode):

@@ -1,16 +1,12 @@
-"""The index and the names against plain loops, and the plan's folds."""
+"""The index and the names against plain loops."""
 
 import jax
 import numpy as np
-import pytest
 import scipy.sparse as sp
 
-from mlemb.blend.index import Index
-from mlemb.blend.names import Names
-from mlemb.blend.plan import make_plan
-from mlemb.features.inputs import Inputs
 from mlemb.functional.sparse import SparseRows
-from mlemb.members import Sample
+from mlemb.members.index import Index
+from mlemb.members.names import Names
 
 
 def test_the_index_holds_no_term_of_one_row_and_no_label_s_only_row():
@@ -41,18 +37,3 @@ def test_a_label_goes_by_its_best_matched_name():
     assert names.propose(read).tolist() == [[0, 2, -1]]
     columns = names.columns(read, np.array([[0, 1, 2]]), None)[0]
     assert columns[:, :2].tolist() == [[1, 1], [0, 0], [0.25, 0]]
-
-
-@pytest.mark.parametrize("groups", [None, np.arange(600) % 7])
-def test_no_fold_splits_equal_rows_or_a_group(groups):
-    X = np.arange(600.0)[:, None] % 150
-    sample = Sample(Inputs(X), None, np.ones(600), np.arange(600), groups)
-    folds, together = make_plan(sample, 0).folds, X[:, 0] if groups is None else groups
-    assert sorted(np.concatenate(folds)) == list(range(600))
-    assert sum(len(set(together[fold])) for fold in folds) == len(set(together))
-
-
-def test_of_many_rows_one_fold_is_enough():
-    sample = Sample(Inputs(np.arange(50_000.0)[:, None]), None, np.ones(50_000), None)
-    (fold,) = make_plan(sample, 0).folds
-    assert 4096 < len(fold) <= 8192

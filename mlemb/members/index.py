@@ -14,11 +14,11 @@ import scipy.sparse as sp
 from flax import struct
 from jax import Array
 
-from mlemb.blend.postings import Postings
-from mlemb.features.ngrams import unit_rows
+from mlemb.features.terms import unit_rows
 from mlemb.features.tokens import to_scipy
 from mlemb.functional._arrays import ratio
 from mlemb.functional.sparse import SparseRows
+from mlemb.members.postings import Postings
 from mlemb.training.loop import static
 
 _TERMS, _DEPTH = 256, 32

@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 from flax import struct
 from jax import Array
 
@@ -46,14 +47,23 @@ class Postings(struct.PyTreeNode):
         labels, values = pad_rows((labels[kept].astype(np.int32), np.float16(values[kept])), room)
         return cls(starts, labels, values, depth)
 
-    def best(self, rows: SparseRows, column: int, n_labels: int, k: int) -> Array:
-        """Each row's ``k`` labels with the most of one number, weighted by the row; -1 for none."""
+    def sums(self, rows: SparseRows, n_labels: int, column: int = 0) -> Array:
+        """For each row and label, the sum of one number over the row's terms, weighted by them."""
 
         def summed(row: SparseRows) -> Array:
             labels, values = self.entries(row.indices)
             return jnp.zeros(n_labels).at[labels].add(values[..., column] * row.values[:, None])
 
-        sums, found = largest(jax.vmap(summed)(rows), min(k, n_labels))
+        return jax.vmap(summed)(rows)
+
+    def to_scipy(self, n_labels: int) -> sp.csr_array:
+        """The first number of every entry, shape ``(terms, n_labels)``."""
+        parts = np.float32(self.values[:, 0]), self.labels, self.starts
+        return sp.csr_array(parts, (len(self.starts) - 1, n_labels))
+
+    def best(self, rows: SparseRows, column: int, n_labels: int, k: int) -> Array:
+        """Each row's ``k`` labels of the highest ``sums``; -1 for none."""
+        sums, found = largest(self.sums(rows, n_labels, column), min(k, n_labels))
         return jnp.where(sums > 0, found, -1)
 
     def votes(

@@ -20,7 +20,7 @@ _STEPS_PER_UNIT = 25
 _L2, _LEAST_SPREAD = 8.0, 0.05
 
 
-class Stack(struct.PyTreeNode):
+class Reranker(struct.PyTreeNode):
     """A linear model plus a network, on each column and on its distance from the row's highest.
 
     Attributes:
@@ -58,10 +58,10 @@ class Stack(struct.PyTreeNode):
             "linear": jnp.zeros_like(mean),
             "bias": jax.scipy.special.logit(share) - mean[: len(start)] @ start,
         }
-        stack = cls(mean, jnp.sqrt(variance) + _LEAST_SPREAD, start, None)
+        reranker = cls(mean, jnp.sqrt(variance) + _LEAST_SPREAD, start, None)
         settings = Settings(learning_rate=0.01, n_steps=_STEPS_PER_UNIT * width, batch_size=32)
-        params, _ = train(key, params, Objective(_loss), settings, data, (stack, _L2 / n_rows))
-        return stack.replace(params=params)
+        params, _ = train(key, params, Objective(_loss), settings, data, (reranker, _L2 / n_rows))
+        return reranker.replace(params=params)
 
     def __call__(self, columns: Array, is_valid: Array) -> Array:
         """Log odds ``[n, K]``."""

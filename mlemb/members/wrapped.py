@@ -1,63 +1,17 @@
-"""Members that run on the host, and any scikit-learn model as one."""
+"""Any scikit-learn model as a member."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from flax import struct
 from scipy.special import logit
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from mlemb.members import rows
+from mlemb.members.base import HostMember, as_evidence, floor_of
 from mlemb.members.per_label import PerLabel
 from mlemb.members.regressors import fit_copy, fit_regressor
 from mlemb.members.rows import Sample
-from mlemb.methods.mincost.members import as_evidence, floor_of
-
-FOLDS = 5
-
-
-class HostMember(struct.PyTreeNode):
-    """A member written with NumPy or another library. Its fields are its settings and its state.
-
-    A subclass writes ``fit`` and ``evidence``. Where the rows hold raw text, its ``view`` may be
-    ``"texts"``, to get one string a row in place of the ``"matrix"``. One that ``fits_once`` is
-    fitted on most rows, and the blend is judged on the rest. One that ``takes_sparse_labels`` may
-    be given a CSR matrix as labels, and then also fits once.
-    """
-
-    on_host: ClassVar[bool] = True
-    view: ClassVar[str] = "matrix"
-    fits_once: ClassVar[bool] = False
-    takes_sparse_labels: ClassVar[bool] = False
-
-    def fit(self, seed: int, sample: Sample) -> Self:
-        """Return a copy that has learned from these rows."""
-        raise NotImplementedError
-
-    def evidence(self, X: Any) -> np.ndarray:
-        """About the log odds of each label, shape ``(n, L)``, for an array or a CSR matrix."""
-        raise NotImplementedError
-
-    def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
-        """The fitted member, and evidence for each judged row from a fit that did not see it."""
-        folds = sample.folds(seed, FOLDS)
-        fitted = self.fit(seed, sample)
-        # Evidence may have a third axis, of several opinions on each label.
-        opinions = np.shape(fitted.evidence(sample.X[:1]))[2:3]
-        base = logit(sample.prior).reshape(-1, *(1 for _ in opinions))
-        evidence = np.tile(base, (len(folds), 1, *opinions))
-        judged = folds if sample.judged is None else folds[sample.judged]
-        for fold in np.unique(judged) if folds.any() else ():
-            member = self.fit(seed, sample.take(folds != fold))
-            found = member.evidence(sample.X[folds == fold])
-            if np.shape(found) != (shape := evidence[folds == fold].shape):
-                raise ValueError(
-                    f"{type(self).__name__} must give one number for each row and label, shape "
-                    f"{shape}, but its evidence has shape {np.shape(found)}."
-                )
-            evidence[folds == fold] = found
-        return fitted, evidence
 
 
 class Wrapped(HostMember):

@@ -1,4 +1,4 @@
-"""The kernel member of a blend: several kernel ridge regressions, judged by leave-one-out."""
+"""The kernel member of a blend: several kernel ridge regressions, calibrated by leave-one-out."""
 
 from typing import Any, Self
 
@@ -10,14 +10,16 @@ from jax import Array
 from mlemb.functional._arrays import known_labels, ratio
 from mlemb.functional.neighbors import squared_distances
 from mlemb.functional.sparse import Features, SparseRows, to_dense
+from mlemb.members.base import Folds, Member, as_evidence, floor_of, label_prior
 from mlemb.methods import kernel_ridge
 from mlemb.methods.groups import MAX_GROUP, Groups
-from mlemb.methods.mincost.members import Member, as_evidence, draw_folds, floor_of, label_prior
 from mlemb.training import TrainingData
 from mlemb.training.loop import static
 
-_WIDTHS, _MANHATTAN_WIDTH, _WEIGHTED_WIDTH = ((0.1,), (1.5,), (6.0,)), 2.0, 1.5
-_MOST_FEATURES, _RELEVANCE_ROWS, _RELEVANCE_TARGETS = 2048, 768, 8
+MOST_FEATURES = 2048
+"""Of more features than this, all kernels are plain Gaussian ones."""
+_WIDE, _MIDDLE, _NARROW, _MANHATTAN = 0.1, 1.5, 6.0, 2.0
+_RELEVANCE_ROWS, _RELEVANCE_TARGETS = 768, 8
 
 
 class Kernel(Member):
@@ -29,14 +31,14 @@ class Kernel(Member):
         config: The regressions' other settings.
         manhattan: Whether to add a kernel on Manhattan distances, which suits skewed measurements.
         weighted: Whether to add two on features that are weighted by their relevance. Each learns
-            the weights from one half of the rows, and is judged on the other.
+            the weights from one half of the rows, and scores the other.
         models: The fitted regressions. They share the first one's points.
         floor: See ``as_evidence``.
         groups: The groups to leave out, during a fit.
     """
 
     gammas: Any = None
-    config: kernel_ridge.Config = kernel_ridge.Config()
+    config: kernel_ridge.Config = kernel_ridge.Config(max_exact=2048)
     manhattan: bool = static(False)
     weighted: bool = static(False)
     models: tuple[kernel_ridge.Model, ...] = ()
@@ -54,32 +56,34 @@ class Kernel(Member):
         if not is_exact:
             return member.replace(gammas=(self.config.gammas,))
         x = data.features
-        is_narrow = x.shape[1] <= _MOST_FEATURES
+        is_narrow = x.shape[1] <= MOST_FEATURES
         is_dense = not isinstance(x, SparseRows) and np.mean(x[data.weights > 0] != 0) > 0.5
+        gammas = ((_WIDE,), (_NARROW,)) + ((_MIDDLE,),) * (not is_narrow)
         return member.replace(
-            gammas=_WIDTHS, manhattan=bool(is_narrow and is_dense), weighted=is_narrow
+            gammas=gammas, manhattan=bool(is_narrow and is_dense), weighted=is_narrow
         )
 
     def fit(self, key: Array, data: TrainingData) -> Self:
         """The member of ``cross_fit``, whose left-out rows choose its settings."""
-        return self.cross_fit(key, data, jnp.arange(1))[0]
+        return self.cross_fit(key, data, Folds(jnp.arange(data.n_rows), jnp.arange(1), 2))[0]
 
-    def cross_fit(self, key: Array, data: TrainingData, rows: Array) -> tuple[Self, Array]:
+    def cross_fit(self, key: Array, data: TrainingData, folds: Folds) -> tuple[Self, Array]:
         """Leave each row, or its group, out in closed form."""
         (labels, known), prior = known_labels(data.labels, data.known), label_prior(data)
         # An unknown label sits at its mean, and the known ones make up for its share.
         boost = ratio(data.weights.sum(), data.weights @ known)
         targets = prior[None] + known * (labels - prior[None]) * boost[None]
+        rows = folds.rows
         shift = _shift_of_mean(targets, data)[rows]
         config = self.config.replace(data_parallel=self.data_parallel)
         configs = [config.replace(gammas=grid) for grid in self.gammas]
-        configs += [config.replace(gammas=(_MANHATTAN_WIDTH,), manhattan=True)] * self.manhattan
-        halves = draw_folds(key, data, 2)
+        configs += [config.replace(gammas=(_MANHATTAN,), manhattan=True)] * self.manhattan
+        halves = folds.of_row % 2
         if self.weighted:
             both = jax.lax.map(
                 lambda half: _relevance(key, data, targets, halves != half), jnp.arange(2)
             )
-            configs += [config.replace(gammas=(_WEIGHTED_WIDTH,), scales=scales) for scales in both]
+            configs += [config.replace(gammas=(_MIDDLE,), scales=scales) for scales in both]
 
         def one(config: kernel_ridge.Config) -> tuple[kernel_ridge.Model, Array]:
             model, left_out = kernel_ridge.fit(
@@ -102,7 +106,7 @@ class Kernel(Member):
         return fitted, jnp.moveaxis(evidence, 0, -1)
 
     def evidence(self, x: Features) -> Array:
-        """One opinion for each regression, shape ``[n, L, K]``."""
+        """One column for each regression, shape ``[n, L, E]``."""
         models = (model.replace(points=self.models[0].points) for model in self.models)
         return jnp.stack([as_evidence(self.floor, kernel_ridge.predict(m, x)) for m in models], -1)
 
@@ -145,7 +149,7 @@ def _relevance(key: Array, data: TrainingData, targets: Array, chosen: Array) ->
     def refined(scales: Array, power: Array) -> tuple[Array, None]:
         z = x * scales[None]
         squares = squared_distances(z, z)
-        kernel = jnp.exp(-_WEIGHTED_WIDTH * squares * ratio(w.sum() ** 2, w @ squares @ w, 1.0))
+        kernel = jnp.exp(-_MIDDLE * squares * ratio(w.sum() ** 2, w @ squares @ w, 1.0))
         dual = jnp.linalg.solve(w[:, None] * kernel + jnp.eye(len(w)), w[:, None] * t)
 
         def squared_slopes(a: Array) -> Array:
