@@ -104,9 +104,12 @@ def varying_like(start: Any, inputs: Any) -> Any:
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> Any:
-    """Apply a function of a block of rows to all rows, a block at a time."""
-    n = len(jax.tree.leaves(rows)[0])
-    if n <= block_size:
+    """Apply a function of a block of rows to all rows, a block at a time.
+
+    A symbolic number of rows, as in ``jax.export``, makes one block.
+    """
+    n = jax.tree.leaves(rows)[0].shape[0]
+    if jax.export.is_symbolic_dim(n) or n <= block_size:
         return function(rows)
     results = jax.lax.map(lambda ids: function(take_rows(rows, ids)), block_ids(n, block_size))
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:n], results)

@@ -82,9 +82,14 @@ def weighted_labels(
     output = jnp.asarray(dense(output), float)
     chex.assert_rank(y_true, 2)
     chex.assert_equal_shape([y_true, output])
-    weights = jnp.ones(len(y_true)) if sample_weight is None else jnp.asarray(sample_weight, float)
-    chex.assert_shape(weights, (len(y_true),))
-    return y_true, output, known, jnp.where(known.any(1), weights, 0)
+    return y_true, output, known, row_weights(sample_weight, known.any(1))
+
+
+def row_weights(sample_weight: ArrayLike | None, counts: Array) -> Array:
+    """The given weights, or ones, for the rows that count, and 0 for the others."""
+    weights = jnp.ones(counts.shape) if sample_weight is None else jnp.asarray(sample_weight, float)
+    chex.assert_equal_shape([weights, counts])
+    return jnp.where(counts, weights, 0)
 
 
 @jax.jit

@@ -32,6 +32,7 @@ from mlemb.functional._arrays import (
 )
 from mlemb.functional._by_label import ByLabel
 from mlemb.functional._labels import checked_labels, dense, label_names, predicted_labels
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional._tracing import as_pytree, trace
 
 __all__ = [
@@ -374,6 +375,7 @@ def name_of(cost: CostLike) -> str:
     return next(registered, getattr(cost, "__name__", own))
 
 
+@on_any_mesh(rows="y_true")
 @keeps_bfloat16
 def cost_matrix(
     cost: CostLike, y_true: ArrayLike, y_pred: ArrayLike, *, where: ArrayLike | None = None

@@ -17,6 +17,7 @@ from mlemb.functional._arrays import (
     rows_per_block,
     varying_like,
 )
+from mlemb.functional._meshes import on_any_mesh
 
 __all__ = ["Ranking", "hard_negatives", "top_labels"]
 
@@ -33,6 +34,7 @@ class Ranking(NamedTuple):
     scores: Array
 
 
+@on_any_mesh(rows="queries")
 @partial(jax.jit, static_argnames=("k", "block_size"))
 @keeps_bfloat16
 def top_labels(
@@ -82,13 +84,15 @@ def top_labels(
             indices = jnp.hstack([best.indices, start + columns.astype(int)])
             return Ranking(jnp.take_along_axis(indices, kept, 1), scores), None
 
-        none = Ranking(jnp.zeros((len(rows), k), int), jnp.full((len(rows), k), -jnp.inf, float))
+        shape = rows.shape[0], k
+        none = Ranking(jnp.zeros(shape, int), jnp.full(shape, -jnp.inf, float))
         starts = jnp.arange(0, len(table), size)
         return jax.lax.scan(merge, varying_like(none, (rows, table, bias)), starts)[0]
 
     return map_blocks(search, queries, rows_per_block(size))
 
 
+@on_any_mesh(rows="queries")
 @keeps_bfloat16
 def hard_negatives(
     true_indices: ArrayLike,

@@ -7,10 +7,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import keeps_bfloat16
+from mlemb.functional._meshes import on_any_mesh
 
 __all__ = ["pool_chances", "sample_labels", "sample_pairs", "sample_rows"]
 
 
+@on_any_mesh()
 def sample_rows(key: Array, weights: ArrayLike, *, size: int) -> Array:
     """Draw row numbers with replacement, in proportion to their weights.
 
@@ -43,6 +45,7 @@ def sample_pairs(key: Array, weights: ArrayLike, *, size: int) -> tuple[Array, A
     return rows[:size], rows[size:]
 
 
+@on_any_mesh()
 def sample_labels(key: Array, true_indices: ArrayLike, *, n_labels: int, size: int) -> Array:
     """A pool of distinct labels for a batch: its rows' own, filled up at random.
 

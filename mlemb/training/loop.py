@@ -10,6 +10,8 @@ import optax
 from flax import struct
 from jax import Array
 
+from mlemb.functional._arrays import is_traced, varying_like
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.training import sharding, updates
 from mlemb.training.data import TrainingData
 from mlemb.training.settings import Settings, static
@@ -51,7 +53,10 @@ def train(
     validation: TrainingData | None = None,
     progress: Progress | None = None,
 ) -> tuple[Any, Report]:
-    """Train to the last step, to an early stop, or to divergence. Works under jit and vmap.
+    """Train to the last step, to an early stop, or to divergence.
+
+    It works under ``jit``, ``vmap`` and ``shard_map``. Without held-out rows it also works under
+    ``grad``, by the parameters, the settings' numbers, the data or the ``config``.
 
     Args:
         key: A random key.
@@ -85,9 +90,11 @@ def train(
         problem = _Problem(objective, settings, *rows, config)
     else:
         problem = _Problem(objective, settings, data, validation, config)
-        key, params, problem = jax.device_put((key, params, problem))
+        problem = jax.tree.map(lambda a: a if is_traced(a) else jax.device_put(a), problem)
     run = _start(key, params, problem, blank())
-    if progress is None:
+    if progress is None and validation is None and is_traced((key, params, problem)):
+        run = _advance_to_end(run, problem)
+    elif progress is None:
         run = _advance(run, problem, settings.n_rounds)
     else:
         for until in range(1, settings.n_rounds + 1):
@@ -125,12 +132,13 @@ class _Run(struct.PyTreeNode):
 
 
 @jax.jit
+@on_any_mesh()
 def _start(key: Array, params: Any, problem: _Problem, blank: float) -> _Run:
     settings, state = problem.settings, updates.init(key, params, problem.settings)
     _, terms = jax.eval_shape(lambda: _update(state, problem, *_draw(key, state.step, problem)))
     names = [*terms, "step"] + ["validation"] * (problem.validation is not None)
     history = {name: jnp.full(settings.n_rounds, blank, float) for name in names}
-    return _Run(
+    run = _Run(
         state=state,
         report=Report(history, best_step=state.step, diverged=jnp.array(False)),
         best_params=None if problem.validation is None else params,
@@ -139,16 +147,31 @@ def _start(key: Array, params: Any, problem: _Problem, blank: float) -> _Run:
         rounds_done=state.step,
         stopped=jnp.array(False),
     )
+    return varying_like(run, (key, params, problem))
 
 
 # The run is updated in place, since a copy of large tables would take longer than a round.
 @partial(jax.jit, donate_argnums=0)
+@on_any_mesh()
 def _advance(run: _Run, problem: _Problem, until: int) -> _Run:
     return jax.lax.while_loop(
         lambda run: (run.rounds_done < until) & ~run.stopped,
         lambda run: _check(run, problem, *_scan_round(run.state, problem)),
         run,
     )
+
+
+@jax.jit
+@on_any_mesh()
+def _advance_to_end(run: _Run, problem: _Problem) -> _Run:
+    """``_advance`` in a loop of fixed length, which has a gradient. Only its report stops early."""
+
+    def one_round(_: int, old: _Run) -> _Run:
+        new = _check(old, problem, *_scan_round(old.state, problem))
+        report, stopped = _select(old.stopped, old.report, new.report), old.stopped | new.stopped
+        return new.replace(report=report, stopped=stopped)
+
+    return jax.lax.fori_loop(0, problem.settings.n_rounds, one_round, run)
 
 
 def _scan_round(state: State, problem: _Problem) -> tuple[State, Terms]:

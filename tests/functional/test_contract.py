@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.metrics as sk
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, PartitionSpec
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
@@ -252,6 +252,8 @@ class Case:
     labels: tuple[int, ...] = ()
     masked: bool = False
     weighted: bool = False
+    # The arguments that every row is compared with.
+    points: tuple[int, ...] = ()
     checks_shapes: bool = True
     gives_floats: bool = True
     # Many thresholds are equally good, so they are compared by what they let through.
@@ -277,7 +279,8 @@ def price_of_a_miss(y, p):
 
 
 def on_labels(name, function, reference):
-    return Case(name, function, (TRUTH, GUESS), reference, (0, 1), masked=True)
+    points = (1,) if "matrix" in name else ()
+    return Case(name, function, (TRUTH, GUESS), reference, (0, 1), masked=True, points=points)
 
 
 def metric(name, reference, output=GUESS, **options):
@@ -314,7 +317,7 @@ def search(name, function):
     def nearest(a, b):
         return np.hstack([np.argsort(cdist(a, b))[:, :2], np.sort(cdist(a, b))[:, :2]])
 
-    return Case(f"neighbors.{name}", found, (X, OTHER_X), nearest)
+    return Case(f"neighbors.{name}", found, (X, OTHER_X), nearest, points=(1,))
 
 
 def draw(name, function):
@@ -322,8 +325,13 @@ def draw(name, function):
     return Case(f"sampling.{name}", function, (CHANCES[0],), None, **options)
 
 
+def negatives_of_label_1(z, v):
+    truth = jnp.broadcast_to(jnp.array([1, -1]), (z.shape[0], 2))
+    return side_by_side(*retrieval.hard_negatives(truth, z, v, k=2))
+
+
 def thin(values):
-    return sparse.SparseRows(np.arange(N)[:, None] % L, values, 40)
+    return sparse.SparseRows(jnp.arange(values.shape[0])[:, None] % L, values, 40)
 
 
 CASES = [
@@ -357,6 +365,7 @@ CASES = [
         losses.stress_matrix,
         (Z, OTHER_Z, abs(normal(N, N))),
         lambda a, b, target: (cdist(a, b) - target) ** 2,
+        points=(1,),
     ),
     Case(
         "losses.max_margin",
@@ -382,7 +391,7 @@ CASES = [
     ),
     Case(
         "retrieval.hard_negatives",
-        lambda z, v: side_by_side(*retrieval.hard_negatives(np.tile([1, -1], (N, 1)), z, v, k=2)),
+        negatives_of_label_1,
         (Z, V),
         lambda z, v: best_two(np.where(np.arange(L) == 1, -np.inf, z @ v.T)),
     ),
@@ -399,6 +408,7 @@ CASES = [
         neighbors.squared_distances,
         (Z, OTHER_Z),
         partial(cdist, metric="sqeuclidean"),
+        points=(1,),
     ),
     search("nearest_neighbors", neighbors.nearest_neighbors),
     search("approximate_neighbors", partial(neighbors.approximate_neighbors, KEY)),
@@ -419,6 +429,7 @@ CASES = [
         (Z, OTHER_Z, SETS),
         lambda z, codes, sets: sets[cdist(z, codes).argmin(1)],
         labels=(2,),
+        points=(1, 2),
         gives_floats=False,
     ),
     Case(
@@ -427,6 +438,7 @@ CASES = [
         (Z, OTHER_Z, SETS),
         margins,
         labels=(2,),
+        points=(1, 2),
     ),
     Case(
         "decoding.reconcile",
@@ -543,6 +555,31 @@ def test_runs_inside_shard_map_whichever_argument_is_split(case):
             lambda *a: case.function(*a)[None], mesh=mesh, in_specs=specs, out_specs=split
         )
         assert jax.eval_shape(mapped, *case.arguments).shape == (1, *shape)
+
+
+@each()
+def test_runs_on_an_explicit_mesh_and_leaves_rows_split(case):
+    shape = jax.eval_shape(lambda *a: case.function(*a), *case.arguments).shape
+    n, found = len(case.arguments[0]), []
+    with jax.set_mesh(jax.make_mesh((1,), ("rows",), (AxisType.Explicit,))):
+        specs = [PartitionSpec("rows" if len(a) == n else None) for a in case.arguments]
+        given = map(jax.device_put, case.arguments, specs)
+        jax.eval_shape(lambda *a: found.append(jax.typeof(case.function(*a))), *given)
+    assert found[0].shape == shape
+    if shape[:1] == (n,):
+        assert found[0].sharding.spec[0] == "rows"
+
+
+# These draw from all their rows, or build an index for a known number of them.
+@each(lambda case: not case.name.startswith(("sampling.sample", "neighbors.approximate")))
+def test_exports_with_a_symbolic_number_of_rows(case):
+    (n,), size = jax.export.symbolic_shape("n"), len(case.arguments[0])
+    given = []
+    for i, a in enumerate(case.arguments):
+        rows = n if len(a) == size and i not in case.points else len(a)
+        given.append(jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype))
+    exported = jax.export.export(jax.jit(lambda *a: case.function(*a)))(*given)
+    case.assert_agrees(exported.call(*case.arguments), case.arguments)
 
 
 # JAX cannot differentiate a loop whose length depends on the data.

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.sharding import AxisType, Mesh, PartitionSpec
 
 from mlemb.training import Objective, Settings, TrainingData, init, step, train
 
@@ -125,6 +126,45 @@ def test_divergence_is_reported_and_stops_training(rate, finite):
     assert report.diverged
     assert np.isfinite(w).all() == finite
     assert np.isnan(report.history["step"][-1])
+
+
+def test_a_traced_fit_reports_divergence_as_an_eager_one_does():
+    def report(rate):
+        return train(KEY, START, RIDGE, PLAIN.replace(learning_rate=rate), DATA, 0.1)[1]
+
+    traced, eager = jax.device_get((jax.jit(report)(1.5), report(1.5)))
+    assert traced.diverged
+    chex.assert_trees_all_close(traced, eager, rtol=1e-4)
+
+
+def fitted_ridge(penalty, data=DATA):
+    whole = Objective(ridge_loss, draw=every_row)
+    return train(KEY, START, whole, PLAIN.replace(learning_rate=0.2), data, penalty)[0]
+
+
+def every_row(*_):
+    return jnp.arange(16)
+
+
+def solved_ridge(penalty):
+    return np.linalg.solve(X.T @ X / 16 + penalty * np.eye(2), X.T @ DATA.labels / 16)
+
+
+def test_the_gradient_through_a_fit_is_that_of_the_exact_solution():
+    exact = (solved_ridge(0.5001) - solved_ridge(0.4999)).sum() / 0.0002
+    assert jax.grad(lambda l2: fitted_ridge(l2).sum())(0.5) == pytest.approx(exact, rel=1e-3)
+
+
+def test_fits_run_inside_shard_map_and_on_an_explicit_mesh():
+    penalties, split = np.float32([0.5, 1.0]), PartitionSpec("runs")
+    mesh = Mesh(jax.devices()[:1], "runs")
+    mapped = jax.shard_map(jax.vmap(fitted_ridge), mesh=mesh, in_specs=split, out_specs=split)
+    found = [jax.jit(mapped)(penalties)]
+    with jax.set_mesh(jax.make_mesh((1,), ("runs",), (AxisType.Explicit,))):
+        found += [jax.jit(jax.vmap(fitted_ridge))(jax.device_put(penalties, split))]
+        by_rows = fitted_ridge(0.5, jax.device_put(DATA, split))
+    np.testing.assert_allclose(found, [list(map(solved_ridge, penalties))] * 2, rtol=1e-3)
+    np.testing.assert_allclose(by_rows, solved_ridge(0.5), rtol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import exact_matmul, keeps_bfloat16, varying_like
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.decoding.closure import best_closure
 from mlemb.functional.decoding.thresholds import top_k
 from mlemb.rules import Graph, Rules
@@ -18,6 +19,7 @@ RulesLike = Rules | Graph
 _SLACK = 1e-6
 
 
+@on_any_mesh(rows="probabilities")
 @keeps_bfloat16
 def reconcile(probabilities: ArrayLike, rules: RulesLike) -> Array:
     """Probabilities in which no child exceeds its parent, and no group adds up to more than 1.

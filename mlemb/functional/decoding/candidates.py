@@ -7,9 +7,11 @@ from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import keeps_bfloat16, map_blocks, rows_per_block
 from mlemb.functional._labels import as_sets
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.neighbors import nearest_neighbors
 
 
+@on_any_mesh(rows="z")
 def nearest_candidate(
     z: ArrayLike, codes: ArrayLike, candidates: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
@@ -33,6 +35,7 @@ def nearest_candidate(
     return candidates[nearest_neighbors(z, codes, k=1, where=where).indices[:, 0]]
 
 
+@on_any_mesh(rows="z")
 @keeps_bfloat16
 def candidate_margins(
     z: ArrayLike,

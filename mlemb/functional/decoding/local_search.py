@@ -12,12 +12,14 @@ from jax.typing import ArrayLike
 from mlemb.functional import costs
 from mlemb.functional._arrays import exact_matmul, keeps_bfloat16, varying_like
 from mlemb.functional._labels import as_sets
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.decoding import allowed
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.functional.decoding.thresholds import top_k
 from mlemb.rules import Graph
 
 
+@on_any_mesh()
 @keeps_bfloat16
 def search(
     cost: costs.CostLike,

@@ -13,8 +13,10 @@ from jax.typing import ArrayLike
 from mlemb.functional import costs
 from mlemb.functional._arrays import keeps_bfloat16, ratio
 from mlemb.functional._labels import weighted_labels
+from mlemb.functional._meshes import on_any_mesh
 
 
+@on_any_mesh()
 @keeps_bfloat16
 def prices_for_f1(
     y_true: ArrayLike,

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import ratio
 from mlemb.functional._labels import weighted_labels
+from mlemb.functional._meshes import on_any_mesh
 
 
 def top_k(scores: ArrayLike, *, k: ArrayLike) -> Array:
@@ -25,6 +26,7 @@ def top_k(scores: ArrayLike, *, k: ArrayLike) -> Array:
     return places < jnp.broadcast_to(k, scores.shape[:-1])[..., None]
 
 
+@on_any_mesh()
 def micro_f1_threshold(
     y_true: ArrayLike,
     scores: ArrayLike,
@@ -49,6 +51,7 @@ def micro_f1_threshold(
     return _between(*_best_cut(y_true.ravel(), floats.ravel(), counted.ravel()), scores)
 
 
+@on_any_mesh()
 def macro_f1_thresholds(
     y_true: ArrayLike,
     scores: ArrayLike,

@@ -10,9 +10,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import ratio
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.metrics._shared import mean_ratio, weighted_scores
 
 
+@on_any_mesh()
 def mean_average_precision(
     y_true: ArrayLike,
     scores: ArrayLike,
@@ -35,6 +37,7 @@ def mean_average_precision(
     return _macro(_average_precision, checked, zero_division)
 
 
+@on_any_mesh()
 def micro_average_precision(
     y_true: ArrayLike,
     scores: ArrayLike,
@@ -48,6 +51,7 @@ def micro_average_precision(
     return _micro(_average_precision, checked, zero_division)
 
 
+@on_any_mesh()
 def label_ranking_average_precision(
     y_true: ArrayLike,
     scores: ArrayLike,
@@ -62,6 +66,7 @@ def label_ranking_average_precision(
     return mean_ratio(parts, wholes, weights, zero_division)
 
 
+@on_any_mesh()
 def macro_roc_auc(
     y_true: ArrayLike,
     scores: ArrayLike,
@@ -78,6 +83,7 @@ def macro_roc_auc(
     return _macro(_roc_area, checked, zero_division)
 
 
+@on_any_mesh()
 def micro_roc_auc(
     y_true: ArrayLike,
     scores: ArrayLike,
@@ -111,8 +117,11 @@ class _Curve(NamedTuple):
 
 def _curve(y_true: Array, scores: Array, weights: Array) -> _Curve:
     order = jnp.argsort(-scores)
-    keys, positive, weights = -scores[order], (y_true * weights)[order], weights[order]
-    first, last = (jnp.searchsorted(keys, keys, side) for side in ("left", "right"))
+    keys, positive, weights = scores[order], (y_true * weights)[order], weights[order]
+    # Where each case's run of equal scores starts, and where the next one does.
+    places, n = jnp.arange(keys.shape[0]), keys.shape[0]
+    first = jax.lax.cummax(jnp.where(keys != jnp.roll(keys, 1), places, 0))
+    last = jax.lax.cummin(jnp.where(keys != jnp.roll(keys, -1), places + 1, n), reverse=True)
     hits, total = (jnp.cumulative_sum(a, include_initial=True) for a in (positive, weights))
     return _Curve(positive, weights - positive, hits[first], hits[last], total[last])
 

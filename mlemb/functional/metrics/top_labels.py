@@ -1,6 +1,5 @@
 """Metrics of the labels that each row scores highest. The earlier label wins a tie."""
 
-import math
 from typing import Any, NamedTuple, TypeAlias
 
 import chex
@@ -11,7 +10,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import is_traced, ratio
-from mlemb.functional._labels import checked_labels, dense
+from mlemb.functional._labels import checked_labels, dense, row_weights
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.metrics._shared import mean_ratio, nan_if_unscored, ordered, weighted_scores
 from mlemb.functional.sparse import SparseRows
 
@@ -80,6 +80,7 @@ def ndcg_at_k(
     return mean_ratio(jnp.sum(top.hits * discount, 1), ideal, top.weights, zero_division)
 
 
+@on_any_mesh()
 def propensity_precision_at_k(
     y_true: ArrayLike | SparseRows,
     scores: Scores,
@@ -132,7 +133,7 @@ def label_propensities(
     """
     y_train = checked_labels(y_train, where)[0]
     chex.assert_rank(y_train, 2)
-    odds = max(math.log(len(y_train)) - 1, 0)
+    odds = jnp.maximum(jnp.log(jnp.asarray(y_train.shape[0], float)) - 1, 0)
     return 1 / (1 + odds * ((b + 1) / (b + y_train.sum(0))) ** a)
 
 
@@ -194,11 +195,9 @@ def _top_of_pair(y_true: Any, pair: Any, k: int, where: Any, sample_weight: Any)
     labels, scores = _checked_pair(pair, y_true.shape, k)
     look_up = _look_up_sparse if isinstance(y_true, SparseRows) else _look_up_dense
     truth, hits, known, n_known = look_up(y_true, where, labels)
-    weights = jnp.ones(len(hits)) if sample_weight is None else jnp.asarray(sample_weight, float)
-    chex.assert_shape(weights, (len(hits),))
     best = _best(scores, known, k)
     labels, hits = jnp.take_along_axis(labels, best, 1), jnp.take_along_axis(hits, best, 1)
-    weights = nan_if_unscored(jnp.where(n_known > 0, weights, 0), scores, known)
+    weights = nan_if_unscored(row_weights(sample_weight, n_known > 0), scores, known)
     return _Top(labels, hits, jnp.minimum(k, n_known), truth, weights)
 
 

@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import keeps_bfloat16, ratio, rows_per_block, take_rows, varying_like
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.neighbors import exact
 from mlemb.functional.neighbors.exact import Neighbors, nearest_neighbors
 from mlemb.functional.sampling import sample_rows
@@ -18,6 +19,7 @@ _CLUSTER_ROWS, _MAX_CLUSTERS = 1024, 4096
 _SAMPLES_PER_CLUSTER, _LLOYD_STEPS = 64, 6
 
 
+@on_any_mesh(rows="queries")
 @partial(jax.jit, static_argnames=("k", "exclude_self", "n_compared"))
 @keeps_bfloat16
 def approximate_neighbors(

@@ -21,6 +21,7 @@ from mlemb.functional._arrays import (
     take_rows,
     varying_like,
 )
+from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.sparse import Features, SparseRows, dense_floats
 
 
@@ -36,6 +37,7 @@ class Neighbors(NamedTuple):
     indices: Array
 
 
+@on_any_mesh(rows="a")
 @keeps_bfloat16
 def squared_distances(a: ArrayLike, b: ArrayLike) -> Array:
     """Squared distances of all pairs by one matmul: ``[n, d] x [m, d] -> [n, m]``.
@@ -56,6 +58,7 @@ def squared_distances(a: ArrayLike, b: ArrayLike) -> Array:
     return jnp.maximum(norms - 2 * exact_matmul(a, b.T), 0)
 
 
+@on_any_mesh(rows="queries")
 @partial(jax.jit, static_argnames=("k", "exclude_self", "block_size"))
 @keeps_bfloat16
 def nearest_neighbors(
@@ -93,7 +96,7 @@ def nearest_neighbors(
             return merge_nearest(best, rows, row_ids, points, ids, take_rows(allowed, ids)), None
 
         blocks = block_ids(m, block_size, multiple=GROUP_SIZE)
-        start = varying_like(no_neighbors(len(rows), k), (rows, points, allowed))
+        start = varying_like(no_neighbors(rows.shape[0], k), (rows, points, allowed))
         squares, indices = jax.lax.scan(merge, start, blocks)[0]
         if not isinstance(points, SparseRows) and k * width <= 4 * block_size:
             # Subtracting is exact for equal points, where the expansion leaves rounding noise.
