@@ -67,10 +67,11 @@ def predictor(fit: Fit, method: str, goal: Goal, **options: Any) -> Predictor:
     """A fit's function, on the device. A fit with parts on the host gets only a decoder."""
     members = {} if fit.host_parts else fit.members
     decoder = fit.decoder.for_goal(goal)
+    is_kept = decoder is fit.decoder and not fit.decodes_on_host
     return Predictor(
         scale=rows.on_device(fit.features) if hasattr(fit.features, "as_function") else None,
         members={name: rows.on_device(member) for name, member in members.items()},
-        decoder=decoder if fit.decodes_on_host else rows.on_device(decoder),
+        decoder=rows.on_device(decoder) if is_kept else decoder,
         goal=goal,
         method=method,
         options=tuple(options.items()),

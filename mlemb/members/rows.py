@@ -107,7 +107,9 @@ def on_device(model: Any) -> Any:
     if id(model) not in _ON_DEVICE:
         weakref.finalize(model, _ON_DEVICE.pop, id(model), None)
         arrays = model.as_function() if hasattr(model, "as_function") else model
-        _ON_DEVICE[id(model)] = jax.device_put(arrays)
+        # Inside the user's jit, the copy would be a tracer.
+        with jax.ensure_compile_time_eval():
+            _ON_DEVICE[id(model)] = jax.device_put(arrays)
     return _ON_DEVICE[id(model)]
 
 

@@ -78,6 +78,14 @@ def test_texts_pass_through_the_host_step():
             function(wrong)
 
 
+def test_it_can_be_made_inside_a_program_and_differentiated(small, train):
+    model, X = small("plst").fit(*train), train[0][:2]
+    slopes = jax.jit(jax.grad(lambda x: model.as_function("scores")(x)[0]))(X[0])
+    step = 0.01 * train[0].std(0)
+    up, down = (model.decision_function(X[0] + sign * np.diag(step))[:, 0] for sign in (1, -1))
+    np.testing.assert_allclose(2 * slopes * step, up - down, atol=1e-5)
+
+
 def test_rules_are_part_of_the_function(small, train):
     model = small("clems").fit(*train).set_params(rules=mlemb.Rules(excludes=[(0, 1)]))
     found = call(model.as_function(), train[0])

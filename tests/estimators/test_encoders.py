@@ -66,6 +66,11 @@ def test_tokens_in_a_dict_train_the_encoder(on_text):
     np.testing.assert_allclose(on_text.decision_function(longer), expected, atol=1e-4)
 
 
+def test_the_pure_function_takes_an_encoders_inputs_a_row_at_a_time(on_text):
+    found = jax.jit(jax.vmap(on_text.as_function()))(text(UNSEEN))
+    np.testing.assert_array_equal(found, on_text.predict(text(UNSEEN)))
+
+
 @pytest.mark.parametrize("method", ["facle", "c2ae"])
 def test_an_nnx_network_learns_from_bytes_saves_and_stays_as_it_was(method, small, tmp_path):
     model = clone(small(method, encoder=Normed())).set_params(n_steps=200)
