@@ -13,6 +13,7 @@ import pytest
 import mlemb
 from mlemb import cli
 from mlemb.estimators import Decoder, registry
+from mlemb.experiments import Experiment, run
 from mlemb.extending.checks import X, Y
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text("utf-8")
@@ -94,6 +95,15 @@ class Best(Decoder):
 class OneLabel(mlemb.PLST):
     def assemble(self, sample, models):
         return super().assemble(sample, models)[0], Best(1e-6)
+
+
+def test_an_experiments_seeds_reach_a_method_without_a_random_state():
+    noisy = "(weights.sum(0) + smoothing + 100 * jax.random.uniform(key, (3,)))"
+    source = FILES["centroids"].replace("(weights.sum(0) + smoothing)", noisy)
+    method = plugin("centroids", f"import jax\n{source}").CentroidClassifier()
+    np.savez("toy.npz", X=X, Y=Y)
+    experiment = Experiment(["toy.npz"], [method], ["f1"], splits=[0], seeds=[0, 1, 2])
+    assert run(experiment, "runs", progress=False).frame["test"].nunique() > 1
 
 
 def test_a_subclass_with_its_own_decoder_is_saved():

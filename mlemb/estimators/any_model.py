@@ -20,6 +20,10 @@ def named_like(model: Any, name: str) -> dict[str, Any]:
 
 def seeded(model: Any, seed: int) -> Any:
     """The model, with this seed in every ``random_state`` that was None."""
+    for part in (model, *model.get_params().values()):
+        # A pure fit gets a key whether or not its estimator has that setting.
+        if hasattr(part, "_draw_seed") and "random_state" not in part.get_params():
+            part.random_state = int(seed)
     unseeded = [name for name, value in named_like(model, "random_state").items() if value is None]
     return model.set_params(**dict.fromkeys(unseeded, int(seed)))
 

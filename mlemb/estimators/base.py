@@ -17,7 +17,7 @@ from mlemb._settings import Rule, check_settings
 from mlemb.data import conversions
 from mlemb.estimators import label_checks, naming, validation
 from mlemb.estimators.decoders import Threshold
-from mlemb.estimators.fit import Decoder, Fit, Goal, Job
+from mlemb.estimators.fit import Decoder, Fit, Goal, Job, pure_fit
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.predictor import Predictor, predictor, run
 from mlemb.features.inputs import Inputs
@@ -185,7 +185,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         config = self.configure(sample)
         data = self._prepare(config, training)
         checked_on = None if held_out is None else self._to_data(held_out)
-        return {"model": Job(self.implementation.fit, self.seed_, config, data, checked_on)}
+        return {"model": Job(pure_fit(self.implementation), self.seed_, config, data, checked_on)}
 
     def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
         """The members by name and the decoder, from what the jobs returned. Runs on the host."""

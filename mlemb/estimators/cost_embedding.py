@@ -43,7 +43,7 @@ class CostEmbedding(MultiLabelClassifier):
 
     def embed_labels(self, y: Any, *, role: str = "truth") -> np.ndarray:
         """Where each label set lies as a ``"truth"`` or as a ``"prediction"``."""
-        model = self.model_
+        model = self._fitted.model
         if role not in ("truth", "prediction"):
             raise ValueError(f"role must be 'truth' or 'prediction', but it is {role!r}.")
         sets = label_checks.check_label_sets(y, name="y", n_labels=self.n_labels_)

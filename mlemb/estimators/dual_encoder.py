@@ -12,7 +12,7 @@ from mlemb._settings import COUNT, POSITIVE, Rule, check_settings, either
 from mlemb.data.conversions import from_tags
 from mlemb.estimators import label_checks, naming, settings, texts, validation
 from mlemb.estimators.decoders import LabelTable
-from mlemb.estimators.fit import Decoder, Fit, Job
+from mlemb.estimators.fit import Decoder, Fit, Job, pure_fit
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.mixins import Embedding
 from mlemb.features import Features
@@ -177,7 +177,8 @@ class DualEncoder(Embedding):
         config = self.configure(sample)
         kept, held_out = self._hold_out(label_vectors.for_pool(sample, config), _MOST_HELD_OUT)
         checked_on = None if held_out is None else held_out.to_data()
-        return {"model": Job(dual_encoder.fit, self.seed_, config, kept.to_data(), checked_on)}
+        fit = pure_fit(self.implementation)
+        return {"model": Job(fit, self.seed_, config, kept.to_data(), checked_on)}
 
     def assemble(self, sample: Any, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
         """The rows' encoder, and the table of labels."""
@@ -278,7 +279,7 @@ class DualEncoder(Embedding):
             vars(self).get("_optimizer_state"),
         )
         model, self._optimizer_state, loss = dual_encoder.correct(
-            key, model.replace(config=config), batch, state
+            key, model.replace(config=config), batch, state, self.implementation.OBJECTIVE
         )
         if not np.isfinite(loss):
             raise self._divergence(self.n_updates_)

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from jax.tree_util import Partial
 
 from mlemb._settings import COUNT, MODEL, NOTHING, WIDTHS, Rule, either
 from mlemb.estimators import shares
@@ -131,6 +132,16 @@ class FaCLE(CostEmbedding, Neural):
             "batch_size": 10,
         }
         return cls(**published | settings)
+
+    @property
+    def model_(self) -> facle.Model:
+        """The pure model for ``mlemb.methods.facle``, with the estimator's regressor."""
+        model, member = self._fitted.model, self.fit_.members["regressor"]
+        if self.regressor_ is None:
+            return model
+        if member.on_host:
+            return model.replace(regressor=Partial(member.evidence))
+        return model.replace(regressor=Partial(type(member).evidence, member))
 
     def configure(self, sample: Sample) -> facle.Config:
         """The settings as the pure method's config."""

@@ -1,8 +1,10 @@
 """The one shape of every fit: rows -> features -> members -> decoder -> label sets."""
 
 import abc
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
@@ -12,7 +14,7 @@ from flax import struct
 from mlemb.features import Features
 from mlemb.members import rows
 from mlemb.rules import Graph
-from mlemb.training import TrainingData
+from mlemb.training import Objective, TrainingData
 from mlemb.training.loop import static
 
 Evidence: TypeAlias = dict[str, Any]
@@ -32,6 +34,19 @@ class Job(struct.PyTreeNode):
     def arguments(self) -> tuple[Any, ...]:
         """The key, the config, the training rows and the held-out rows."""
         return jax.random.key(self.seed), self.config, self.data, self.validation
+
+
+def pure_fit(implementation: Any) -> Callable[..., Any]:
+    """A method's ``fit``, on its own ``OBJECTIVE`` even where that ``fit`` is another method's."""
+    fit, objective = implementation.fit, getattr(implementation, "OBJECTIVE", None)
+    takes_one = objective is not None and "objective" in inspect.signature(fit).parameters
+    return _with_objective(fit, objective) if takes_one else fit
+
+
+# Jobs share a batch only if they have the same function.
+@lru_cache(64)
+def _with_objective(fit: Callable[..., Any], objective: Objective) -> Callable[..., Any]:
+    return partial(fit, objective=objective)
 
 
 class Goal(struct.PyTreeNode):

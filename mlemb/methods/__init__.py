@@ -9,6 +9,7 @@ Each module has a ``Config``, whose numbers are traced and whose structure is st
 FaCLE, TSLE, C2AE and binary relevance also take an ``encoder`` in their config, and a fitted model
 as ``fit(..., start=model)`` to go on from its weights. To train them a batch at a time, use their
 ``init``, ``training.update`` with their ``OBJECTIVE``, and their ``finish``.
+``fit(..., objective=)`` trains on another objective.
 
 ``jax.jit(jax.vmap(fit))`` works over keys, numbers and equally padded data. A pure ``fit`` cannot
 raise: ``model.report.diverged`` says whether training failed. Features are not scaled here.

@@ -98,10 +98,11 @@ def fit(
     *,
     progress: Progress | None = None,
     start: Model | None = None,
+    objective: Objective | None = None,
 ) -> Model:
     """Train every label's network. With held-out rows, they all stop at the same step."""
     params, config, report = optimize(
-        key, init, OBJECTIVE, config, data, validation, progress, start
+        key, init, objective or OBJECTIVE, config, data, validation, progress, start
     )
     return finish(params, config, data, validation, report)
 

@@ -152,10 +152,11 @@ def fit(
     *,
     progress: Progress | None = None,
     start: Model | None = None,
+    objective: Objective | None = None,
 ) -> Model:
     """Train, then choose the threshold on ``validation``, or without it on the training rows."""
     params, config, report = optimize(
-        key, init, OBJECTIVE, config, data, validation, progress, start
+        key, init, objective or OBJECTIVE, config, data, validation, progress, start
     )
     return finish(params, config, data, validation, report)
 

@@ -227,6 +227,7 @@ def fit(
     *,
     progress: Progress | None = None,
     start: Model | None = None,
+    objective: Objective | None = None,
 ) -> Model:
     """Train the vectors, afresh or on from a fitted model. Held-out rows choose the threshold."""
     init_key, key = jax.random.split(key)
@@ -235,7 +236,8 @@ def fit(
     else:
         config = _init_networks(init_key, config, data)[1].replace(encoder=start.config.encoder)
         params = WithTables(_encoders.pack(start.params, config), start.tables)
-    params, report = train(key, params, OBJECTIVE, config.training, data, config, progress=progress)
+    objective = objective or OBJECTIVE
+    params, report = train(key, params, objective, config.training, data, config, progress=progress)
     return finish(params, config, data, validation, report)
 
 
@@ -282,8 +284,10 @@ def untrained(key: Array, config: Config, data: TrainingData) -> Model:
     return finish(*init(key, config, data), data)
 
 
-@jax.jit
-def correct(key: Array, model: Model, batch: TrainingData, optimizer_state: Any) -> tuple[Any, ...]:
+@partial(jax.jit, static_argnames="objective")
+def correct(
+    key: Array, model: Model, batch: TrainingData, optimizer_state: Any, objective: Objective
+) -> tuple[Any, ...]:
     """One step from a fitted model. Returns the model, the networks' optimiser state and the loss.
 
     A random pool would seldom hold the labels that the model gets wrong, so those are mined.
@@ -301,7 +305,7 @@ def correct(key: Array, model: Model, batch: TrainingData, optimizer_state: Any)
     params = WithTables(_encoders.pack(model.params, config), tables)
     state = training.init(key, params, settings)
     state = state if optimizer_state is None else state.replace(optimizer_state=optimizer_state)
-    state, terms = training.update(state, OBJECTIVE, settings, batch, config)
+    state, terms = training.update(state, objective, settings, batch, config)
     own, config = _encoders.unpack(state.params.params, config)
     head = head.replace(never_empty=head.never_empty & _has_no_empty_row(batch))
     model = Model(config, own, state.params.tables, head, model.report)

@@ -117,7 +117,9 @@ class Config(struct.PyTreeNode):
 class Model(struct.PyTreeNode):
     """A fitted FaCLE: the completed config, both networks' parameters, and the report.
 
-    With ``config.stretch``, regressed points move ``gain`` times as far from ``center``.
+    With ``config.stretch``, regressed points move ``gain`` times as far from ``center``. A
+    ``regressor``, a callable pytree from rows to points, takes the feature network's place in
+    ``predict`` and ``scores``.
     """
 
     config: Config
@@ -125,6 +127,7 @@ class Model(struct.PyTreeNode):
     report: Report
     center: Any = None
     gain: Any = None
+    regressor: Any = None
 
 
 class WithCandidates(TrainingData):
@@ -217,6 +220,7 @@ def fit(
     *,
     progress: Progress | None = None,
     start: Model | None = None,
+    objective: Objective | None = None,
 ) -> Model:
     """Train both networks (Algorithm 1).
 
@@ -227,7 +231,7 @@ def fit(
         [0, 1, 2]
     """
     params, config, report = optimize(
-        key, init, OBJECTIVE, config, data, validation, progress, start
+        key, init, objective or OBJECTIVE, config, data, validation, progress, start
     )
     return finish(params, config, data, validation, report)
 
@@ -261,18 +265,22 @@ def embed_features(model: Model, x: Features) -> Array:
 
 
 def predict(model: Model, x: Features, candidates: ArrayLike) -> Array:
-    """The nearest candidate set to each row, with the feature network as regressor (Algorithm 2).
+    """The candidate set nearest to each row's regressed point (Algorithm 2).
 
     The paper's candidates are ``distinct_sets(data.labels)[0]``.
     """
     codes = embed_labels(model, candidates, role="prediction")
-    return nearest_candidate(embed_features(model, x), codes, candidates)
+    return nearest_candidate(_points(model, x), codes, candidates)
 
 
 def scores(model: Model, x: Features, candidates: ArrayLike) -> Array:
     """One score a label, positive exactly where ``predict`` is true."""
     codes = embed_labels(model, candidates, role="prediction")
-    return candidate_margins(embed_features(model, x), codes, candidates)
+    return candidate_margins(_points(model, x), codes, candidates)
+
+
+def _points(model: Model, x: Features) -> Array:
+    return embed_features(model, x) if model.regressor is None else model.regressor(x)
 
 
 def _near_stress(stress: Array, z_features: Array, z_pred: Array) -> Array:

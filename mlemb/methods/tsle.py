@@ -218,6 +218,7 @@ def fit(
     *,
     progress: Progress | None = None,
     start: Model | None = None,
+    objective: Objective | None = None,
 ) -> Model:
     """Train on rows from ``prepare`` (Algorithm 1), then choose the threshold.
 
@@ -233,7 +234,7 @@ def fit(
     if config.encoder is None:
         require_neighbors(data)
     params, config, report = optimize(
-        key, init, OBJECTIVE, config, data, validation, progress, start
+        key, init, objective or OBJECTIVE, config, data, validation, progress, start
     )
     return finish(params, config, data, validation, report)
 

@@ -147,7 +147,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "cost alpha dropout n_triples training n_components hidden feature_hidden drop_inputs "
         "delta bits unit encoder rival_weight input_dropout penalty stretch",
     ),
-    "facle.model": (facle.Model, "config params report center gain"),
+    "facle.model": (facle.Model, "config params report center gain regressor"),
     "fine_tuned": (FineTuned, "module tokenizer params head report"),
     "fit": (fit.Fit, "features members decoder model"),
     "forest.regressor": (regressors.ForestRegressor, "trees values"),

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import chex
 import jax
@@ -82,6 +83,35 @@ def test_a_fit_runs_under_debug_nans_and_gives_the_same_model(fitted, train):
     np.testing.assert_allclose(scores, fitted.decision_function(train[0]), atol=1e-4)
     histories = (getattr(each, "history_", {}) for each in (estimator, fitted))
     chex.assert_trees_all_close(*histories, rtol=1e-4, atol=1e-6)
+
+
+def test_the_pure_predict_equals_the_estimators(name, fitted, unseen):
+    if fitted.implementation is None:
+        pytest.skip("has no module of its own")
+    scaler = fitted.tokens_.scaler if name == "dual" else fitted.scaler_
+    x, others = scaler.transform(unseen[0]), ()
+    if name == "clems":
+        x = fitted.regressor_.predict(x)
+    elif name in ("facle", "dcle"):
+        others = (fitted.candidates_,)
+    found = jax.jit(fitted.implementation.predict)(fitted.model_, x, *others)
+    np.testing.assert_array_equal(found, fitted.predict(unseen[0]))
+
+
+@pytest.mark.parametrize("method", ["facle", "tsle", "c2ae", "br", "dual"])
+def test_a_changed_objective_is_what_a_fit_trains_on(method, small, train):
+    usual = small(method)
+    module = usual.implementation
+
+    def with_marker(*arguments):
+        total, terms = module.OBJECTIVE.loss(*arguments)
+        return total, terms | {"marker": 0 * total + 7}
+
+    class Changed(type(usual)):
+        implementation = SimpleNamespace(**vars(module))
+        implementation.OBJECTIVE = dataclasses.replace(module.OBJECTIVE, loss=with_marker)
+
+    np.testing.assert_allclose(Changed(**usual.get_params()).fit(*train).history_["marker"], 7)
 
 
 def lowered_for_accelerators(function, *arguments):
