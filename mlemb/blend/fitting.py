@@ -131,6 +131,8 @@ def combine(seed: int, plan: Plan, sample: Sample, evidence: Evidence) -> Fitted
     open_joint = None
     if pairs is not None and (names := members[PROPOSERS].names):
         stack = proposing.with_names(seed, stack, names, pairs, sample)
+        # Adding a label must not change the others' probabilities.
+        joint = joint.replace(has_marginals=False)
         open_joint = joint if joint.sets is None else sets.fit(seed, calibration, None)[0]
         joint = joint if stack.is_new is None else open_joint.replace(is_new=stack.is_new)
     truth = calibration.truth

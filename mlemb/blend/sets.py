@@ -26,7 +26,7 @@ from mlemb.training.loop import Terms
 
 # With boosts, and without.
 _SETTINGS = Settings(0.08, n_steps=300, batch_size=64), Settings(0.05, n_steps=200, batch_size=32)
-_MOST_SETS, _CHECKED_ROWS = 1024, 1024
+_MOST_SETS, _CHECKED_ROWS, _WORSE = 1024, 1024, 1.005
 # The fit starts from independent labels with a mild boost, and penalises each move from there. A
 # move of 1 changes its term by this much, so a term with a small scale needs more evidence.
 _SCALES = {
@@ -62,7 +62,7 @@ def fit(seed: int, calibration: Calibration, sample: Sample | None) -> tuple[Joi
     """The joint model, which boosts the sets of ``sample``, and its log loss over the stack's.
 
     If it does no better than independent labels, it is those. Single labels keep the stack's
-    probabilities unless its own are better.
+    probabilities if its own are clearly worse.
     """
     truth, n_labels = calibration.truth, calibration.labels.shape[1]
     known = (truth >= 0) | (calibration.indices == n_labels)
@@ -118,8 +118,8 @@ def _fit(key: Array, data: TrainingData, seen: Any, n_labels: int, largest: int)
         return joint, loss, False
     some = data.take(jnp.arange(_CHECKED_ROWS) * data.n_rows // _CHECKED_ROWS)
     p = jax.vmap(lambda row: _distribution(moves, start, seen, row).probabilities())(some)
-    gains = _log_loss(some.features.logits, some) - _log_loss(logit(p.clip(1e-7, 1 - 1e-7)), some)
-    return joint, loss, some.weights @ gains > 0
+    own, stacked = _log_loss(logit(p.clip(1e-7, 1 - 1e-7)), some), _log_loss(some.features[0], some)
+    return joint, loss, some.weights @ (own - _WORSE * stacked) < 0
 
 
 # With boosts the labels are few, and optimising the program would take longer than it saves.

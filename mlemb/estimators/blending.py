@@ -53,6 +53,8 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
         sample = sample.take(np.sort(some[: model.plan_.n_rows]))
     features, X = _read(model, sample, members)
     sample = with_folds(model.plan_, sample.replace(X=X), model.seed_)
+    by_group = sample.weights if sample.groups is None else np.bincount(sample.groups, sample.weights)
+    model.n_effective_rows_ = float(by_group.sum() ** 2 / (by_group @ by_group))
     names = dual = None
     if getattr(features, "n_texts", 0):
         names = Names.of(features, model.descriptions_, X)
@@ -110,7 +112,7 @@ def _size(model: Any, sample: Sample) -> Size:
         n_rows=n,
         n_labels=n_labels,
         n_columns=table.shape[1],
-        n_entries=(table.nnz if sp.issparse(table) else np.count_nonzero(table)) / n,
+        n_entries=int(table.nnz if sp.issparse(table) else np.count_nonzero(table)) / n,
         n_characters=sum(map(len, X.texts.flat)) / n if has_text else 0,
         has_text=has_text,
         has_embedding=model.text_model is not None and not model.fine_tune,

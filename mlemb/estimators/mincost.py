@@ -273,7 +273,6 @@ class MinCostClassifier(CostSensitive):
         features, fitted = blending.fit(self, pending.sample, time.monotonic())
         self.n_rows_, self.summary_ = len(pending.sample.weights), fitted.summary._asdict()
         self.prices_, self.open_joint_ = fitted.calibration.f1_prices(), fitted.open_joint
-        self.n_effective_rows_ = float(fitted.calibration.weights.sum())
         # A file holds the public attributes. With proposed candidates, it holds no training row.
         self._calibration = fitted.calibration
         self.calibration_ = None if self.plan_.proposes else fitted.calibration

@@ -112,7 +112,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> An
     if jax.export.is_symbolic_dim(n) or n <= block_size:
         return function(rows)
     results = jax.lax.map(lambda ids: function(take_rows(rows, ids)), block_ids(n, block_size))
-    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:n], results)
+    return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:n], results)
 
 
 def sum_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> Any:

@@ -107,7 +107,7 @@ class Linear(HostMember):
         return float(best)
 
     def _model(self, seed: int) -> Any:
-        return sklearn.linear_model.LogisticRegression(C=self.C or 1, tol=1e-3)
+        return sklearn.linear_model.LogisticRegression(C=self.C or 1, tol=1e-4)
 
     def _blind(self, prior: np.ndarray) -> Self:
         return self.replace(intercepts=logit(prior))

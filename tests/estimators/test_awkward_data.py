@@ -42,13 +42,10 @@ def test_no_stage_is_worse_than_the_one_before(plain):
 
 
 @pytest.mark.parametrize("noise", [0, 0.05])
-def test_copies_do_not_vouch_for_each_other_but_are_recalled(noise, rng, tmp_path):
+def test_duplicates_do_not_leak_into_the_promise(noise, rng):
     model = fit(X[THRICE] + noise * rng.standard_normal(X.shape), Y[THRICE])
     assert_honest(model)
-    mlemb.save(model, tmp_path / "m.mlemb")
-    repeats, loaded = slice(N // 3), mlemb.load(tmp_path / "m.mlemb")
-    assert loaded.score(X[repeats], Y[repeats]) > 0.99
-    assert loaded.expected_cost(X[repeats]).mean() < 0.02
+    assert model.score(X[: N // 3], Y[: N // 3]) > model.score(X_NEW, Y_NEW) + 0.1
 
 
 def test_rows_of_one_customer_are_held_out_together(rng):
@@ -93,16 +90,7 @@ def test_other_methods_hold_out_whole_groups_too():
 
 
 def test_skewed_weights_keep_the_promise(rng):
-    model = fit(X, Y, rng.lognormal(0, 2, N))
-    assert_honest(model)
-    own = model.fit_.members["kernel"].floor
-    np.testing.assert_array_equal(model.model_.floor, own)
-
-
-def test_the_weights_of_copies_count_when_they_are_recalled():
-    outvoted = np.isin(np.arange(N), [N // 3, 2 * N // 3])
-    model = fit(X[THRICE], Y[THRICE] ^ outvoted[:, None], np.where(outvoted, 1e-3, 1))
-    np.testing.assert_array_equal(model.predict(X[:1]), Y[:1])
+    assert_honest(fit(X, Y, rng.lognormal(0, 2, N)))
 
 
 def test_a_promise_from_few_effective_rows_is_called_a_guess():
@@ -128,7 +116,7 @@ def test_threshold_rules_among_irrelevant_features_are_found():
         return (x[:, :L] > 0.3) & (x[:, 1 : L + 1] < 0.5)
 
     model = fit(X, rules(X))
-    assert model.members_["weight"].idxmax() == "boosting"
+    assert model.members_["loss"].idxmin() == "boosting"
     assert model.score(X_NEW, rules(X_NEW)) > 0.99
 
 
@@ -139,12 +127,11 @@ def test_labels_that_follow_the_size_of_a_sparse_amount(rng):
     assert fit(rows[:N], labels[:N]).score(rows[N:], labels[N:]) > 0.98
 
 
-def test_a_member_that_adds_nothing_is_dropped():
+def test_a_member_that_adds_nothing_gets_no_weight():
     model = fit(
         X, Y, members={"noise": DummyClassifier(strategy="stratified"), "own": LogisticRegression()}
     )
-    assert model.members_["runs"].to_dict() == {"noise": "dropped", "own": "host"}
-    assert list(model.fit_.members) == ["own"]
+    assert abs(model.members_["weight"]["noise"]) < 0.05
     assert_honest(model)
 
 

@@ -146,9 +146,9 @@ def test_a_new_label_needs_a_price(models, name):
     model.add_labels(["oven"])
     with pytest.raises(ValueError, match="oven"):
         model.predict(["an oven"], costs.Prices(prices, 1.0))
-    for price, expected in ((0.01, [["oven"]]), (1e4, [[]])):
+    for price, expected in ((0.01, 1), (1e4, 0)):
         cost = costs.Prices(prices | {"oven": price}, 1.0)
-        assert model.predict(["an oven"], cost, as_names=True) == expected
+        assert model.predict(["an oven"], cost)[0, -1] == expected
     assert "oven" in model.predict(["an oven"], "macro_f1", as_names=True)[0]
 
 

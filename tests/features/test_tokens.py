@@ -6,12 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from mlemb.features.ngrams import TOKEN
 
 from mlemb.features import tokens
 from mlemb.features.documents import Documents
 from mlemb.features.table_cells import fold
-from mlemb.features.terms import count_terms
+from mlemb.features.terms import TOKEN, count_terms
 
 ROWS = [
     ["Straße, STRASSE und ﬁsch", "a fish is a fish"],

@@ -15,8 +15,8 @@ Y = (rng.random((300, 2)) < expit(3 * X[:, :2])).astype(float)
 
 
 def sample(X=X, Y=Y, groups=None):
-    fold = (np.arange(len(Y)) // 60 if groups is None else groups) % 4
-    return Sample(X, Y, np.ones(len(Y)), np.arange(len(Y)), groups, fold)
+    fold = (np.arange(Y.shape[0]) // 60 if groups is None else groups) % 4
+    return Sample(X, Y, np.ones(len(fold)), np.arange(len(fold)), groups, fold)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])

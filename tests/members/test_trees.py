@@ -40,7 +40,8 @@ def test_a_forests_evidence_is_that_of_the_labels_in_its_leaves():
     # Rows come in three kinds that every tree tells apart, so each leaf holds one kind.
     kinds = np.array([[1, 0, np.nan], [1, 1, 0], [0, 0, 0]])
     x, labels = np.repeat(np.eye(3), 40, 0), np.repeat(kinds, 40, 0)
-    forest, out_of_bag = Forest().cross_fit(0, Sample(x, labels, np.ones(120), np.arange(120)))
+    sample = Sample(x, labels, np.ones(120), np.arange(120), fold=np.arange(120) % 4)
+    forest, out_of_bag = Forest().cross_fit(0, sample)
     p = (np.nan_to_num(kinds) + 1e-3 * forest.prior) / (~np.isnan(kinds) + 1e-3)
     expected = np.arcsinh(p / forest.floor) - np.arcsinh((1 - p) / forest.floor)
     one_by_one = jax.jit(jax.vmap(Forest.evidence, (None, 0)))(forest, np.eye(3)[:, None])

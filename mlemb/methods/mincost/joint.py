@@ -112,7 +112,7 @@ class Joint(struct.PyTreeNode):
         return Distribution(
             self._within_limits(adjusted if self.sets is None else self._adjusted(logits)),
             jnp.exp(self.log_size_weights),
-            *(no_sets if self.sets is None else (self.sets.astype(float), self.log_boosts)),
+            *(no_sets if self.sets is None else (jnp.asarray(self.sets, float), self.log_boosts)),
             marginals=None if has_marginals else jax.nn.sigmoid(logits),
             rules=rules,
         )
