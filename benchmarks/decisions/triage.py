@@ -56,7 +56,11 @@ def by_triage(p: np.ndarray, Y: np.ndarray, draws: np.ndarray, limit: int) -> It
     promise = {"precision": PRECISION, "recall": RECALL, "confidence": CONFIDENCE}
     triage = mlemb.Triage(FrozenEstimator(Scores().fit()), row_limit=limit, **promise)
     for seed, rows in enumerate(draws):
-        yield triage.set_params(random_state=seed).fit(p[rows], Y[rows]).predict(p)
+        yield (
+            triage.set_params(random_state=seed)
+            .fit(p[rows], Y[rows], groups=np.arange(len(rows)))
+            .predict(p)
+        )
 
 
 def by_mapie(p: np.ndarray, Y: np.ndarray, draws: np.ndarray) -> Iterator[np.ndarray]:

@@ -99,7 +99,7 @@ def main() -> None:
     settings: dict[str, Any] = {"random_state": 0, "verbose": False}
     for name, model in {
         "mlemb": mlemb.MinCostClassifier(**settings),
-        "two members": mlemb.MinCostClassifier(members=["boosting", "shortlist"], **settings),
+        "two members": mlemb.MinCostClassifier(members=["boosting", "network"], **settings),
         "napkinxc": peers.NapkinXC(top_k=5, random_state=0),
     }.items():
         record("bibtex", name, lambda model=model: on_bibtex(model))

@@ -23,7 +23,7 @@ Figures = Iterator[tuple[str, float]]
 
 def in_python(checkout: Path, method: str) -> Figures:
     """From the start of Python to the first prediction, and then one row."""
-    for name in ("yeast", "enron"):
+    for name in ("yeast", "enron", "cooking")[: 3 if method == "mincost" else 2]:
         start, output = run(checkout, Path(__file__).with_name("first_fit.py"), name, method)
         end, loss, row = map(float, output.split()[-3:])
         yield f"First fit and prediction, {name} (s)", end - start

@@ -72,7 +72,7 @@ def fit_members(
     progress: Progress | None = None,
 ) -> Evidence:
     """Fit the members that score every label, and with ``dual`` those that propose candidates."""
-    held_out, found, pairs = sample.fold >= 0, {}, None
+    held_out, found = sample.fold >= 0, dict[str, Any]()
     total = _WORK * (len(members) + 1) + _PROPOSING_WORK * plan.proposes
 
     def show(share: float = 1.0) -> None:
@@ -99,9 +99,11 @@ def fit_members(
     if dual is None:
         given = as_labels(sample.labels[held_out])
         labels = sp.csr_array(np.where(np.isnan(given), -1, given == 1).astype(np.int8))
-        proposers = names and Proposers({}, names, np.float32((sample.labels == 1).sum(0)))
-        pairs = proposers and rows.evidence(proposers, sample.X[held_out])
-    return Evidence(fitted | ({PROPOSERS: proposers} if proposers else {}), scores, pairs, labels)
+        if names is None:
+            return Evidence(fitted, scores, None, labels)
+        proposers = Proposers({}, names, np.float32((sample.labels == 1).sum(0)))
+        pairs = rows.evidence(proposers, sample.X[held_out])
+    return Evidence(fitted | {PROPOSERS: proposers}, scores, pairs, labels)
 
 
 def combine(seed: int, plan: Plan, sample: Sample, evidence: Evidence) -> Fitted:
@@ -116,8 +118,8 @@ def combine(seed: int, plan: Plan, sample: Sample, evidence: Evidence) -> Fitted
         columns = dict(sorted(pairs.columns.items()))
         columns |= {name: np.take_along_axis(each, at, 1) for name, each in scores.items()}
         reranker, shares = proposing.fit_reranker(seed, columns, pairs, labels, weights)
-        stack, losses = stack.replace(reranker=reranker), {}
-        found = rows.apply(Stack.__call__, stack, Inputs(scores | {PROPOSERS: pairs}))
+        stack, losses = stack.replace(reranker=reranker), dict[str, float]()
+        indices, logits = rows.apply(Stack.__call__, stack, Inputs(scores | {PROPOSERS: pairs}))
     else:
         given = labels.toarray()
         counted = weights[:, None] * (given >= 0)
@@ -125,15 +127,15 @@ def combine(seed: int, plan: Plan, sample: Sample, evidence: Evidence) -> Fitted
         ends = np.cumsum([each.shape[2] for each in scores.values()])
         shares = dict(zip(scores, map(np.sum, np.split(regression.shared, ends)), strict=False))
         stack = stack.replace(regression=regression)
-        found = np.tile(np.arange(logits.shape[1], dtype=np.int32), (len(logits), 1)), logits
-    calibration = Calibration(sample.positions[held_out], *found, labels, weights)
-    joint, gain = sets.fit(seed, calibration, sample if plan.boosts_sets else None)
+        indices = np.indices(logits.shape, np.int32)[1]
+    calibration = Calibration(sample.positions[held_out], indices, logits, labels, weights)
+    joint, gain = sets.fit(calibration, sample if plan.boosts_sets else None)
     open_joint = None
     if pairs is not None and (names := members[PROPOSERS].names):
         stack = proposing.with_names(seed, stack, names, pairs, sample)
         # Adding a label must not change the others' probabilities.
         joint = joint.replace(has_marginals=False)
-        open_joint = joint if joint.sets is None else sets.fit(seed, calibration, None)[0]
+        open_joint = joint if joint.sets is None else sets.fit(calibration, None)[0]
         joint = joint if stack.is_new is None else open_joint.replace(is_new=stack.is_new)
     truth = calibration.truth
     loss = stacking.mean_loss(calibration.logits, truth == 1, weights[:, None] * (truth >= 0))

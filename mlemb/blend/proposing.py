@@ -1,6 +1,7 @@
 """Fitting the members that propose candidates, and the networks that rerank those."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -58,7 +59,7 @@ def cross_fit(
         """The members for rows of these weights, and their dual encoder, to train on from."""
         drawn = data.replace(weights=pad_rows(np.float32(weights), data.n_rows))
         for cycle in cycles:
-            progress = show and (lambda done, most, at=cycle: show((at + done / most) / total))
+            progress = None if show is None else partial(_in_cycle, show, cycle, total)
             own = jax.random.fold_in(key, cycle)
             dual = dual_encoder.fit(own, config, drawn, progress=progress, start=dual)
         kept = sample.weights * (weights > 0)
@@ -143,6 +144,10 @@ def _fit(
     n_rows = min(float(weights.sum() ** 2 / (weights @ weights)), float(most_rows))
     padded = data.padded(bucket(max(len(weights), 256)))
     return jax.device_get(Reranker.fit(jax.random.key(seed), padded, start, n_rows, width))
+
+
+def _in_cycle(show: Callable[[float], None], cycle: int, total: int, done: int, most: int) -> None:
+    show((cycle + done / most) / total)
 
 
 def _reranked(reranker: Reranker, rows: tuple[Any, Any]) -> jax.Array:

@@ -49,14 +49,14 @@ def _from(
     chances = np.clip(expit(logits) / _LIKELY + y, min(_SAMPLED_CELLS / y.size, 1), 1)
     cells = np.random.default_rng(0).random(y.shape, np.float32) < chances
     flat = (a[cells][None] for a in (terms, logits, y, weights / chances))
-    shared += _logistic(*flat, [_SHARED_PENALTY] * len(shared))[0][0]  # type: ignore[call-arg]
+    shared += _logistic([_SHARED_PENALTY] * len(shared), *flat)[0][0]
     logits = terms @ shared
 
     penalty = [_LABEL_PENALTY] * (len(start) + 1) + [_BIAS_PENALTY]
     own = np.zeros((len(blank.prior), len(penalty)), np.float32)
     frequent = np.argsort(-blank.prior, kind="stable")[:_MOST_OWN]
     by_label = (a.swapaxes(0, 1)[frequent] for a in (own_terms, logits, y, weights))
-    own[frequent], logits.T[frequent] = _logistic(*by_label, penalty)  # type: ignore[call-arg]
+    own[frequent], logits.T[frequent] = _logistic(penalty, *by_label)
     return blank.replace(shared=shared, own=own), logits
 
 
@@ -65,7 +65,7 @@ def _log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _logistic(
-    terms: np.ndarray, logits: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: list[float]
+    penalty: list[float], terms: np.ndarray, logits: np.ndarray, y: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Ridge-penalised logistic regressions by Newton's method, with a short line search.
 

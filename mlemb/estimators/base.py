@@ -22,6 +22,7 @@ from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.predictor import Predictor, predictor, run
 from mlemb.features.inputs import Inputs
 from mlemb.features.scaling import Features, Scaler, Unscaled
+from mlemb.features.table_notes import notes_of
 from mlemb.functional import costs
 from mlemb.functional.sparse import SparseRows
 from mlemb.members import Sample, duplicates, rows
@@ -92,7 +93,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             y: Labels, shape ``(n, L)``: 0, 1, or NaN for unknown. Or a list of tags a row.
             sample_weight: How much each row counts, shape ``(n,)``.
             groups: For each row its customer, document or the like, if new rows will be of other
-                ones. A group is then held out as a whole. Copies of a row are found without this.
+                ones. A group is then held out as a whole. Duplicates are found without this.
         """
         fresh = copy.copy(self)
         fresh._forget()
@@ -230,6 +231,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         groups: Any = None,
     ) -> Sample:
         check_settings(self, self._rules)
+        groups = notes_of(X).groups if groups is None else groups
         X, sparse = self._check_features(X, features), self._takes_sparse_labels
         if features is None:
             given, y = y, conversions.from_tags(y)

@@ -14,7 +14,7 @@ from mlemb.features.documents import Documents
 from mlemb.features.inputs import Inputs
 from mlemb.features.tokens import TokenFeatures, as_matrix, embed_names
 from mlemb.features.views import Views
-from mlemb.members import Member, Sample, duplicates, label_vectors
+from mlemb.members import Kernel, Member, Sample, duplicates, label_vectors
 from mlemb.members.choice import choose
 from mlemb.members.names import Match, Names
 from mlemb.members.tuned import Tuned
@@ -53,7 +53,9 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
         sample = sample.take(np.sort(some[: model.plan_.n_rows]))
     features, X = _read(model, sample, members)
     sample = with_folds(model.plan_, sample.replace(X=X), model.seed_)
-    by_group = sample.weights if sample.groups is None else np.bincount(sample.groups, sample.weights)
+    by_group = (
+        sample.weights if sample.groups is None else np.bincount(sample.groups, sample.weights)
+    )
     model.n_effective_rows_ = float(by_group.sum() ** 2 / (by_group @ by_group))
     names = dual = None
     if getattr(features, "n_texts", 0):
@@ -100,7 +102,7 @@ def _planned(model: Any, sample: Sample, started: float) -> tuple[Plan, dict[str
         raise ValueError("fine_tune=True needs 'transformer' among the members.")
     fits_once = model.fine_tune or any(getattr(m, "fits_once", False) for m in members.values())
     seconds = model.time_limit and model.time_limit - (time.monotonic() - started)
-    plan = make_plan(size, given and list(given), fits_once=fits_once, seconds=seconds)
+    plan = make_plan(size, [*(given or ())], fits_once=fits_once, seconds=seconds)
     return plan, {name: members[name] for name in plan.members}
 
 
@@ -135,7 +137,7 @@ def _read(model: Any, sample: Sample, members: dict[str, Any]) -> tuple[Any, Any
         features, rows = TokenFeatures.fit_transform(
             X, weights, model.descriptions_, progress=progress, **options
         )
-    wanted = {getattr(each, "view", None) for each in members.values()} & {"matrix", "texts"}
+    wanted = {getattr(each, "view", "") for each in members.values()} & {"matrix", "texts"}
     wanted |= {"texts"} if model.fine_tune else set()
     if not wanted or not isinstance(rows.arrays, dict):
         return features, rows
@@ -143,6 +145,8 @@ def _read(model: Any, sample: Sample, members: dict[str, Any]) -> tuple[Any, Any
 
 
 def _made(model: Any, member: Any, names: Any) -> Any:
+    if isinstance(member, Kernel) and model.keep_rows:
+        member = member.replace(keep_rows=True)
     if isinstance(member, Member):
         return member.replace(data_parallel=bool(model.data_parallel))
     if not isinstance(member, str):

@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 from flax import struct
 from jax import Array
+from scipy.special import logit
 
-from mlemb.estimators.fit import Decoder, Evidence, Goal
+from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal
+from mlemb.estimators.predictor import predictor, run
+from mlemb.features.scaling import Unscaled
+from mlemb.members.regressors import PureModel
 from mlemb.methods.mincost.joint import Joint
-from mlemb.methods.mincost.stack import Stack
+from mlemb.methods.mincost.stack import Regression, Stack
 
 
 class LeastCost(Decoder, struct.PyTreeNode):
@@ -44,3 +49,18 @@ class LeastCost(Decoder, struct.PyTreeNode):
     def best_sets(self, evidence: Evidence, goal: Goal, k: int) -> tuple[Any, Any]:
         """The best set and its runners-up, with their expected costs."""
         return self.joint.best_sets(self.stack(evidence), k=k, **vars(goal))
+
+
+def from_probabilities(
+    joint: Joint, p: np.ndarray, method: str, goal: Goal, as_sparse: bool = False, **options: Any
+) -> Any:
+    """What a method of the decoder gives for probabilities ``(n, L)`` in place of the stack's."""
+    n = p.shape[1]
+    as_given = Regression(np.full(n, 0.5), np.ones((n, 1), bool), np.eye(6)[0], np.zeros((n, 3)))
+    decoder = LeastCost(Stack(("given",), n, as_given), joint)
+    fit = Fit(Unscaled(), {"given": PureModel(_as_column, None)}, decoder)
+    return run(fit, predictor(fit, method, goal, **options), logit(p), 8 * n, as_sparse)
+
+
+def _as_column(_: None, logits: Array) -> Array:
+    return logits[..., None]

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -13,18 +14,20 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.special import expit
+from sklearn.utils.validation import check_is_fitted
 
-from mlemb._settings import COUNT, MODEL, POSITIVE, Rule, either
+from mlemb._settings import COUNT, FLAG, MODEL, POSITIVE, Rule, either
 from mlemb.blend.calibration import Calibration
 from mlemb.estimators import blending, naming, texts
 from mlemb.estimators.base import PendingFit
 from mlemb.estimators.fit import Fit, Goal
-from mlemb.estimators.least_cost import LeastCost
+from mlemb.estimators.least_cost import LeastCost, from_probabilities
 from mlemb.estimators.mixins import CostSensitive
 from mlemb.estimators.validation import check_cost, check_count
 from mlemb.features import Features
 from mlemb.features.documents import as_documents
 from mlemb.features.scaling import Unscaled
+from mlemb.features.table_notes import notes_of
 from mlemb.features.tokens import TokenFeatures
 from mlemb.functional import costs, metrics
 from mlemb.functional.costs import Cost, CostLike, pooled_name
@@ -69,6 +72,8 @@ class MinCostClassifier(CostSensitive):
             or several. The others go by their names.
         time_limit: About the most seconds that a fit may take. It gives up folds, members and
             then rows to keep to that, so the model then depends on the machine's speed.
+        keep_rows: Let the model and its file hold training rows. The kernels are then exact, which
+            helps where rows have close neighbours, and ``label_issues`` works after loading.
 
     Attributes:
         plan_: The members, the folds and the calibration rows, and why these.
@@ -91,6 +96,7 @@ class MinCostClassifier(CostSensitive):
         ),
         "max_labels": either(COUNT, None),
         "time_limit": either(POSITIVE, None),
+        "keep_rows": FLAG,
         "members": either(
             (lambda v: isinstance(v, list | tuple | dict) and len(v) > 0, "a list or a dict"), None
         ),
@@ -111,6 +117,7 @@ class MinCostClassifier(CostSensitive):
     fine_tune: bool = False
     descriptions: Any = None
     time_limit: float | None = None
+    keep_rows: bool = False
 
     def predict(
         self,
@@ -134,7 +141,7 @@ class MinCostClassifier(CostSensitive):
         """
         fit, fresh = self._fitted, copy.copy(self)
         new = naming.check_new(labels, self._label_names, self.descriptions)
-        if fit.decoder.stack.by_name is None:
+        if self._decoder.stack.by_name is None:
             raise ValueError(
                 "This model's file is too old for add_labels. Fit it again."
                 if getattr(fit.features, "n_texts", 0)
@@ -175,7 +182,8 @@ class MinCostClassifier(CostSensitive):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each label's calibrated probability, shape ``(n, L)``, strictly between 0 and 1."""
-        return _within(self._decode(X, "probabilities", Goal(rules=self._fitted and self._graph)))
+        check_is_fitted(self, "fit_")
+        return _within(self._decode(X, "probabilities", Goal(rules=self._graph)))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each label's probability, less 1 where the label is not predicted, shape ``(n, L)``.
@@ -202,7 +210,7 @@ class MinCostClassifier(CostSensitive):
 
         Returns:
             ``row``, the position in ``X``; the ``label``; its ``given`` value, 0 or 1; and the
-            ``probability`` of the opposite value.
+            ``probability`` that this is wrong, if a tenth of all tags are.
         """
         most = k if k is None else check_count(k, "k")
         found, p = self._out_of_fold("label_issues", ValueError)
@@ -215,16 +223,15 @@ class MinCostClassifier(CostSensitive):
                 stacklevel=2,
             )
         labels = found.labels.toarray()
-        logits = label_errors.conditional_logits(
-            np.where(labels < 0, np.nan, labels), p, found.weights
-        )
+        known = np.where(labels < 0, np.nan, labels)
+        logits = label_errors.conditional_logits(known, p, found.weights)
         rows, columns = np.nonzero(labels >= 0)
         given = labels[rows, columns].astype(int)
         issues = {
             "row": found.rows[rows],
             "label": np.array(self._label_names, object)[columns],
             "given": given,
-            "probability": expit((1 - 2 * given) * logits[rows, columns]),
+            "probability": label_errors.chances_of_error(known, logits)[rows, columns],
         }
         order = np.argsort(-issues["probability"], kind="stable")[:most]
         return pd.DataFrame({name: values[order] for name, values in issues.items()})
@@ -257,7 +264,7 @@ class MinCostClassifier(CostSensitive):
     def model_(self) -> mincost.Model:
         """The pure model, for ``mlemb.methods.mincost``. It takes scaled features."""
         fit = self._fitted
-        return mincost.Model(fit.members, fit.decoder.stack, fit.decoder.joint, self._graph)
+        return mincost.Model(fit.members, self._decoder.stack, self._decoder.joint, self._graph)
 
     def _begin(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> PendingFit:
         sample = self._check(X, y, sample_weight, self._usable, None, groups)
@@ -273,16 +280,16 @@ class MinCostClassifier(CostSensitive):
         features, fitted = blending.fit(self, pending.sample, time.monotonic())
         self.n_rows_, self.summary_ = len(pending.sample.weights), fitted.summary._asdict()
         self.prices_, self.open_joint_ = fitted.calibration.f1_prices(), fitted.open_joint
-        # A file holds the public attributes. With proposed candidates, it holds no training row.
+        # A file holds the public attributes alone.
         self._calibration = fitted.calibration
-        self.calibration_ = None if self.plan_.proposes else fitted.calibration
+        self.calibration_ = fitted.calibration if self.keep_rows else None
         model = fitted.model
         return Fit(features, model.members, LeastCost(model.stack, model.joint))
 
     def _append(self, descriptions: list[list[str]]) -> None:
         """Give the fit the labels that ``n_labels_`` now counts. Macro-F1 prices them as micro."""
         fit, n, count = self.fit_, self.n_labels_, len(descriptions)
-        old, stack = fit.members[PROPOSERS], fit.decoder.stack
+        old, stack = fit.members[PROPOSERS], self._decoder.stack
         names = old.names.with_labels(fit.features, descriptions)
         members = fit.members | {
             PROPOSERS: old.replace(names=names, counts=pad_rows(old.counts, n))
@@ -291,6 +298,7 @@ class MinCostClassifier(CostSensitive):
             [False] * (n - count) if stack.is_new is None else stack.is_new, [True] * count
         )
         stack = stack.replace(n_labels=n, offsets=pad_rows(stack.offsets, n), is_new=is_new)
+        assert self.open_joint_ is not None
         joint = self.open_joint_.replace(n_labels=n, is_new=is_new)
         self.fit_ = replace(fit, members=members, decoder=LeastCost(stack, joint))
         micro, macro = (jax.tree.leaves(self.prices_[name]) for name in ("micro_f1", "macro_f1"))
@@ -315,7 +323,14 @@ class MinCostClassifier(CostSensitive):
 
     def _decode(self, X: Any, method: str, goal: Goal, **options: Any) -> Any:
         # A prediction and its risk share a program.
-        found = super()._decode(X, "decide" if method == "predict" else method, goal, **options)
+        asked = "decide" if method == "predict" else method
+        found = super()._decode(X, asked, goal, **options)
+        if (notes := notes_of(X)).stand_ins:
+            decode = super()._decode
+            p = sum(decode(each, "probabilities", Goal()) for each in notes.stand_ins)
+            p = np.clip(p / len(notes.stand_ins), 1e-7, 1 - 1e-7)
+            better = from_probabilities(self._decoder.joint, p, asked, goal, **options)
+            found = jax.tree.map(partial(_with_rows, notes.blank_rows), found, better)
         decides = method == "predict" or method.startswith("decide")
         if decides and goal.min_labels and np.isposinf(found[1]).any():
             raise ValueError(
@@ -324,7 +339,7 @@ class MinCostClassifier(CostSensitive):
         return found[0] if method == "predict" else found
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
-        if isinstance(fitted, TokenFeatures) or getattr(fitted, "n_texts", 0):
+        if isinstance(fitted, TokenFeatures) or bool(getattr(fitted, "n_texts", 0)):
             return texts.as_rows(self, X, fitted)
         if fitted is None and (documents := as_documents(X)) is not None:
             self.n_features_in_ = documents.shape[1]
@@ -335,6 +350,10 @@ class MinCostClassifier(CostSensitive):
         return X
 
     @property
+    def _decoder(self) -> Any:
+        return self._fitted.decoder
+
+    @property
     def _takes_sparse_labels(self) -> bool:
         members = (blending.given_members(self) or {}).values()
         able = [isinstance(m, str) or getattr(m, "takes_sparse_labels", False) for m in members]
@@ -342,9 +361,12 @@ class MinCostClassifier(CostSensitive):
 
     def _out_of_fold(self, purpose: str, error: type[Exception]) -> tuple[Calibration, np.ndarray]:
         """As many calibration rows as stay small, shuffled, and all their probabilities."""
-        joint = self._fitted.decoder.joint
+        joint = self._decoder.joint
         if (found := vars(self).get("_calibration", self.calibration_)) is None:
-            raise error(f"This model's file holds no training rows for {purpose}. Fit it again.")
+            raise error(
+                f"This model's file holds no training rows. Use {purpose} before saving, or fit "
+                "with keep_rows=True."
+            )
         (n, n_labels), rng = found.labels.shape, np.random.default_rng(0)
         found = found.take(rng.permutation(n)[: max(_LISTED_CELLS // n_labels, 256)])
         p = np.full((len(found.rows), n_labels + 1), max(joint.rest / n_labels, 1e-12))
@@ -352,7 +374,7 @@ class MinCostClassifier(CostSensitive):
         return found, p[:, :-1]
 
     def _goal(self, cost: CostLike | None = None) -> Goal:
-        cost, sets = self.cost if cost is None else cost, self._fitted.decoder.joint.sets
+        cost, sets = self.cost if cost is None else cost, self._decoder.joint.sets
         if name := pooled_name(cost):
             if not self.prices_:
                 raise ValueError(f"This model's file is too old for {name}. Fit it again.")
@@ -361,6 +383,12 @@ class MinCostClassifier(CostSensitive):
             cost, np.eye(2, self.n_labels_) if sets is None else sets, self._names
         )
         return Goal(resolved, self.min_labels, self.max_labels, self._graph)
+
+
+def _with_rows(rows: np.ndarray, output: Any, new: Any) -> Any:
+    output = output.tolil() if sp.issparse(output) else output
+    output[rows] = new
+    return output.tocsr() if sp.issparse(output) else output
 
 
 def _within(p: np.ndarray) -> np.ndarray:

@@ -16,10 +16,20 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mlemb._settings import COUNT, MODEL, Rule, check_settings, either
-from mlemb.data.conversions import as_frame, from_tags
+from mlemb.data.conversions import as_frame, from_tags, to_tags
 from mlemb.data.errors import show_some
 from mlemb.estimators import label_checks
-from mlemb.estimators.any_model import has_scores, label_scores, last_step, row_count, seeded, take
+from mlemb.estimators.any_model import (
+    as_fit_argument,
+    has_scores,
+    label_scores,
+    last_step,
+    row_count,
+    seeded,
+    take,
+)
+from mlemb.estimators.grouping import find_groups
+from mlemb.estimators.validation import check_count, check_groups
 from mlemb.functional.decoding.allowed import survivors
 from mlemb.members import rows
 from mlemb.methods import risk_control
@@ -45,8 +55,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     """Accepts the labels that a classifier is sure of, rejects others, and refers the rest.
 
     The two thresholds are tested on rows that the classifier has not seen. With probability
-    ``confidence`` both promises then hold for new rows, if all rows are independent draws from one
-    source. A promise that the rows cannot support gives a warning, and its side is referred.
+    ``confidence`` both promises then hold for new rows from the same source. If the rows cannot
+    support a promise, its side is referred, and a warning names one that they can.
 
     Args:
         estimator: Any classifier or pipeline with ``predict_proba`` or ``decision_function``. One
@@ -55,17 +65,17 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         recall: At least this share of the true labels is not rejected. None rejects nothing.
         confidence: The probability that both promises hold.
         calibration_fraction: The share of rows held out from the classifier's fit.
-        row_limit: In both shares, a row with more labels than this counts as that many. By default
-            it is the most in any row that the classifier is fitted on, and for a frozen one the
-            number of labels. A lower limit needs fewer rows; 1 gives every row the same weight.
+        row_limit: The most labels of a row that are accepted. In the recall, a row with more true
+            labels counts as that many. By default it is the most that any row has.
         random_state: Seeds the split, and the classifier if that has no seed.
 
     Attributes:
         estimator_: The fitted classifier.
         accept_from_: Labels with at least this score are accepted.
-        max_accepted_: If not None, only this many of a row's labels are, the best scored, and the
-            others are referred. Fewer rows can prove such a promise.
+        max_accepted_: Only this many of a row's labels are, the best scored, and the others are
+            referred.
         reject_below_: Labels with a lower score than this are rejected.
+        done_below_: For ``route``, a row is done if all its other labels score lower than this.
         row_limit_: The limit that was used.
     """
 
@@ -78,19 +88,21 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     row_limit: int | None = None
     random_state: Any = None
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Fit the classifier on some rows, and find the thresholds on the others.
 
         Args:
             X: What the classifier takes.
             y: Labels, shape ``(n, L)``. The promises say nothing of unknown ones (NaN).
+            groups: For each row its customer or the like. By default, those of duplicates or of a
+                table's column. A group is held out as a whole, and one of its rows is tested.
         """
         check_settings(self, _RULES)
         if self.precision is None and self.recall is None:
             raise ValueError("Triage needs a precision, a recall or both.")
         fresh = copy.copy(self)
         fresh.__dict__.pop("label_names_", None)
-        fresh._fit(as_frame(X), from_tags(y, self._frozen_names))
+        fresh._fit(as_frame(X), from_tags(y, self._frozen_names), groups)
         self.__dict__ = fresh.__dict__
         return self
 
@@ -117,6 +129,32 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         limits = self.accept_from_, self.reject_below_, self.max_accepted_
         return self._decide(self._checked(scores), *limits)
 
+    def route(self, X: Any, k: int = 5) -> pd.DataFrame:
+        """Each row's ``status``, its accepted ``labels``, and at most ``k`` ``suggestions``.
+
+        A row is ``"done"``, or is for a person to ``"review"``. At least ``recall`` of the true
+        labels are accepted or are in such a row, though they need not be among its suggestions.
+        """
+        check_is_fitted(self)
+        accepted, suggested = self._route(label_scores(self.estimator_, X), check_count(k, "k"))
+        names = list(map(str, vars(self).get("label_names_", range(self.n_labels_))))
+        return pd.DataFrame(
+            {
+                "status": ["review" if row else "done" for row in suggested],
+                "labels": to_tags(accepted, names),
+                "suggestions": [[names[label] for label in row] for row in suggested],
+            },
+            X.index if isinstance(X, pd.DataFrame | pd.Series) else None,
+        )
+
+    def _route(self, scores: np.ndarray, k: int = 5) -> tuple[np.ndarray, list[list[int]]]:
+        decisions = self.decide(scores)
+        doubts = np.where(np.isnan(decisions), scores, -np.inf)
+        is_done = doubts.max(1) < vars(self).get("done_below_", self.reject_below_)
+        best = np.argsort(-doubts, 1, kind="stable")[:, :k]
+        is_shown = np.isfinite(np.take_along_axis(doubts, best, 1)) & ~is_done[:, None]
+        return decisions == 1, [row[own].tolist() for row, own in zip(best, is_shown, strict=True)]
+
     def referrals(self, targets: Iterable[float], *, vary: str = "precision") -> pd.DataFrame:
         """The shares of calibration cells ``accepted``, ``rejected`` and ``referred``, by target.
 
@@ -137,7 +175,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         columns = ["accepted", "rejected", "referred"]
         return pd.DataFrame(shares.values(), pd.Index(shares, name=vary), columns)
 
-    def _fit(self, X: Any, y: Any) -> None:
+    def _fit(self, X: Any, y: Any, groups: Any) -> None:
         labels = label_checks.check_labels(y)
         n, self.n_labels_ = labels.shape
         _check_names("y", getattr(y, "columns", None), self._frozen_names)
@@ -147,41 +185,63 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         if (n_rows := row_count(X)) != n:
             raise ValueError(f"X has {n_rows} rows, but y has {n}.")
         random = check_random_state(self.random_state)
-        order = random.permutation(n)
+        given = check_groups(groups, n)
+        ids = find_groups(self.estimator, X, y, labels) if given is None else given
+        ids = np.arange(n) if ids is None else np.unique(ids, return_inverse=True)[1]
+        # The last row of each group, in a random order of both.
+        shuffled, tested = random.permutation(n), np.zeros(ids.max() + 1, int)
+        tested[ids[shuffled]] = shuffled
+        held_out = random.permutation(tested)
         if isinstance(self.estimator, FrozenEstimator):
-            self.estimator_, held_out, largest = self.estimator.estimator, order, self.n_labels_
+            self.estimator_ = self.estimator.estimator
         else:
-            held_out, training = np.split(order, [round(self.calibration_fraction * n)])
+            held_out = held_out[: round(self.calibration_fraction * len(held_out))]
+            training = np.flatnonzero(~np.isin(ids, ids[held_out]))
             if not len(held_out) or not len(training):
                 raise ValueError(
-                    f"{n} rows are too few to hold out {self.calibration_fraction:.0%}."
+                    f"{len(tested)} {'rows' if len(tested) == n else 'groups'} are too few to hold "
+                    f"out {self.calibration_fraction:.0%}."
                 )
-            training = np.sort(training)
             model = seeded(clone(self.estimator), random.randint(2**31 - 1))
-            self.estimator_ = model.fit(take(X, training), take(y, training))
-            largest = np.sum(labels[training] == 1, 1).max(initial=1)
+            routed = {} if given is None else as_fit_argument(model, "groups", given[training])
+            self.estimator_ = model.fit(take(X, training), take(y, training), **routed)
         if not has_scores(self.estimator_):
             kind = type(last_step(self.estimator_)).__name__
             raise ValueError(f"{kind} has no predict_proba or decision_function.")
-        self.row_limit_ = int(self.row_limit or largest)
+        self.row_limit_ = int(self.row_limit or np.sum(labels == 1, 1).max(initial=1))
         self.calibration_scores_ = self._checked(label_scores(self.estimator_, take(X, held_out)))
         self.calibration_labels_ = labels[held_out].astype(np.float16)
         findings = self._findings()
         self.accept_from_, self.reject_below_, self.max_accepted_ = _thresholds(findings)
+        self.done_below_ = self._done_below()
         for name, finding in findings.items():
             if finding.threshold is None:
                 warnings.warn(self._failure(name, finding.rows_needed), stacklevel=3)
 
     def _findings(self) -> dict[str, risk_control.Finding]:
-        targets = {name: getattr(self, name) for name in _SEARCHES if getattr(self, name)}
-        risk, scores = (1 - self.confidence) / len(targets), self.calibration_scores_
-        acceptable = self._acceptable(self._calibration_scores)[:, : scores.shape[1]]
-        judged = {"precision": acceptable, "recall": scores}
-        labels = self.calibration_labels_
-        return {
-            name: _SEARCHES[name](labels, judged[name], target, risk, self.row_limit_)
-            for name, target in targets.items()
-        }
+        return {name: self._finding(name, target) for name, target in self._targets.items()}
+
+    def _finding(self, name: str, target: float, scores: Any = None) -> risk_control.Finding:
+        labels, risk = self.calibration_labels_, (1 - self.confidence) / len(self._targets)
+        if scores is None:
+            scores = self._calibration_scores
+            scores = (self._acceptable(scores) if name == "precision" else scores)[
+                :, : labels.shape[1]
+            ]
+        return _SEARCHES[name](labels, scores, target, risk, self.row_limit_)
+
+    @property
+    def _targets(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in _SEARCHES if getattr(self, name)}
+
+    def _done_below(self) -> float:
+        """A label is lost only if its whole row is done, so its row's best doubt is its score."""
+        scores = self.calibration_scores_
+        accepted = self.decide(scores) == 1
+        doubts = np.where(accepted, -np.inf, scores).max(1, keepdims=True)
+        by_row = np.where(accepted, scores.max() + 1, doubts)
+        found = self.recall and self._finding("recall", self.recall, by_row).threshold
+        return self.reject_below_ if found is None else max(found, self.reject_below_)
 
     def _decide(
         self, scores: np.ndarray, accept_from: float, reject_below: float, most: int | None
@@ -228,16 +288,20 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     def _failure(self, name: str, needed: float) -> str:
         n, promise = len(self.calibration_labels_), f"a {name} of {getattr(self, name):g}"
         outcome = f"No label is {'accepted' if name == 'precision' else 'rejected'} automatically."
+        lower = (share / 20 for share in range(19, 0, -1) if share / 20 < getattr(self, name))
+        kept = next((t for t in lower if self._finding(name, t).threshold is not None), None)
+        advice = (
+            f"A {name} of {kept:g} can be promised." if kept else "No lower one can be promised."
+        )
         if np.isinf(needed):
             return (
                 f"No threshold reaches {promise} on the {n:,} calibration rows: they are too few, "
-                f"or the classifier is too weak. {outcome} Lower the target."
+                f"or the classifier is too weak. {outcome} {advice}"
             )
         estimate = "" if np.isnan(needed) else f"; it would take about {needed:,.0f}"
         return (
             f"{n:,} calibration rows are too few to promise {promise} with confidence "
-            f"{self.confidence:g}{estimate}. {outcome} Add rows, or lower the target or the "
-            "confidence."
+            f"{self.confidence:g}{estimate}. {outcome} {advice}"
         )
 
 

@@ -41,16 +41,22 @@ def weigh(X: Any, shares: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, .
     is_amount, factor = in_bag & ~is_word & (filled > 0), np.zeros(len(filled))
 
     words = in_bag & is_word & (filled > 0)
-    usual = sizes < 1000 * typical[columns]
+    usual, is_rare = sizes < 1000 * typical[columns], np.bincount(columns, None, len(filled)) < 10
     mean = share(sizes * usual)[words] / share(usual)[words]
-    factor[words] = (1 - np.log(filled[words])) ** _IDF_POWER / mean
+    factor[words] = (1 - np.log(filled[words])) ** _IDF_POWER / _blurred(mean, is_rare[words])
     if is_amount.any():
         common = np.exp(np.average(np.log(typical), weights=filled * is_amount))
         # Among amounts, a column with few values or none is taken to be like the others.
         is_amount |= (filled == 0) & (filled[is_amount].sum() > filled[words].sum())
-        own = np.where(np.bincount(columns, minlength=len(filled)) >= 8, typical, common)[is_amount]
+        own = np.where(is_rare, common, np.exp(share(np.log(sizes))))[is_amount]
         factor[is_amount] = 1 / np.clip(common, own / _SAME_UNIT, own * _SAME_UNIT)
     return in_bag, is_amount, factor
+
+
+def _blurred(means: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
+    """The mean of a few cells would give them away, so it is kept only to within a factor of 2."""
+    common = np.exp(np.log(means).mean()) if len(means) else 1
+    return np.where(is_rare, common * 2 ** np.round(np.log2(means / common)), means)
 
 
 def _is_normalised(X: sp.csr_array, columns: np.ndarray, shares: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-_QUANTILE_ROWS = 8192
+_QUANTILE_ROWS, _WINDOW = 8192, 10
 # A value this many times the range of the others away from them is a mistake, or a code.
 _WILD = 20
 # A Gaussian's deviation is 0.39 times the range between its deciles, and an exponential's 0.46.
@@ -19,6 +19,7 @@ def fit(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     low, first, last, high = _quantiles(values[some], shares[some], [0.01, 0.1, 0.9, 0.99])
     values = _without_wild(values, low, high)
     is_heavy = (_moments(values, shares)[1] > _HEAVY * (last - first)) & (last > first)
+    is_heavy &= len(values) >= 3 * _WINDOW
     ranks = {int(i): _normal_scores(values[:, i], shares) for i in np.flatnonzero(is_heavy)}
     for i, table in ranks.items():
         values[:, i] = np.interp(values[:, i], *table)
@@ -45,10 +46,14 @@ def _without_wild(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.n
 
 
 def _normal_scores(column: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Some of a column's values, over where a Gaussian has the same share below it."""
+    """Knots along a column, over where a Gaussian has the same share below it."""
     # Of many rows, even the last thousandth must stay apart: it may hold a rare label.
     reach = 3 if len(column) <= 2048 else 5
-    knots = np.unique(_quantiles(column, shares, ndtr(np.linspace(-reach, reach, 8 * reach + 1))))
+    # A knot is the mean of ten neighbouring values, so that a model's file holds no cell.
+    margin = _WINDOW / 2 / len(column)
+    levels = np.clip(ndtr(np.linspace(-reach, reach, 8 * reach + 1)), margin, 1 - margin)
+    near = _quantiles(column, shares, levels + margin * np.linspace(-0.9, 0.9, _WINDOW)[:, None])
+    knots = np.unique(near[0] + (near - near[0]).mean(0))
     below = (np.sign(knots[:, None] - column) + 1) @ shares / (2 * shares.sum())
     return np.array([knots, ndtri(below)])
 

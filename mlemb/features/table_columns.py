@@ -8,13 +8,15 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
 from mlemb.data.errors import show, warn
 from mlemb.data.selection import MISSING
 from mlemb.features import table_cells as cells
+from mlemb.features import vocabulary
 from mlemb.features.documents import as_strings
+from mlemb.features.vocabulary import SHARED
 
 # Up to this many categories or items, even one that occurs once gets its own feature.
 _FEW = 20
@@ -51,7 +53,7 @@ class Number:
         values = cells.numbers(column, decimal, unit)
         if np.isnan(values).all():
             raise ValueError(f"Column {show(name)} is to be a number, but it holds none.")
-        return cls(name, float(np.nanmedian(values)), bool(np.isnan(values).any()), decimal, unit)
+        return cls(name, float(_middle(values)), bool(np.isnan(values).any()), decimal, unit)
 
     @property
     def features(self) -> list[str]:
@@ -86,10 +88,8 @@ class Vector:
         first = next((v for v in map(cells.vector, column) if v is not None and len(v)), None)
         if first is None:
             raise ValueError(f"Column {show(name)} is to be a vector, but it holds none.")
-        values = pd.DataFrame(_stacked(name, column, len(first)))
-        return cls(
-            name, values.median().fillna(0).to_numpy(), bool(values.isna().all(axis=1).any())
-        )
+        values = _stacked(name, column, len(first))
+        return cls(name, np.array([*map(_middle, values.T)]), bool(np.isnan(values).all(1).any()))
 
     @property
     def features(self) -> list[str]:
@@ -125,7 +125,7 @@ class Date:
             raise ValueError(f"Column {show(name)} is to be a date, but it holds none.")
         parts = _date_parts(times[known])
         kept = [part for part, values in parts.items() if part == "year" or np.ptp(values) > 0]
-        medians = np.array([np.median(parts[part]) for part in kept])
+        medians = np.array([_middle(parts[part]) for part in kept])
         return cls(name, day_first, kept, medians, not known.all())
 
     @property
@@ -156,14 +156,21 @@ class Category:
     name: str
     values: list[str]
     has_other: bool
+    n_buckets: int = 0
     kind: ClassVar[str] = "category"
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, min_count: int, max_features: int) -> Self:
         """Learn the values. A blank is one too."""
         counts = Counter(cells.texts(column))
-        values = _frequent(counts, 1 if len(counts) <= _FEW else min_count, max_features)
-        return cls(name, values, len(values) < len(counts))
+        least = 1 if len(counts) <= _FEW else min_count
+        values, n_buckets = vocabulary.choose(counts, least, max_features)
+        has_other = min(counts.values()) < least or len(counts) > max_features
+        return cls(name, values, has_other, n_buckets)
+
+    def documents(self, column: pd.Series) -> list[list[str]]:
+        """Each cell's terms."""
+        return [[text] for text in cells.texts(column)]
 
     @property
     def features(self) -> list[str]:
@@ -178,7 +185,7 @@ class Category:
 
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
-        known = _counts([[text] for text in cells.texts(column)], self.values)
+        known = vocabulary.count(self.documents(column), self.values, self.n_buckets)
         _warn_if_all_new(self.name, column, known, _FEW if self.has_other else 2)
         other = sp.csr_array(1 - known.sum(1)[:, None])
         return sp.hstack([known, other], "csr") if self.has_other else known
@@ -191,6 +198,7 @@ class Items:
     name: str
     separator: str
     items: list[str]
+    n_buckets: int = 0
     kind: ClassVar[str] = "list"
 
     @classmethod
@@ -200,7 +208,11 @@ class Items:
         """Learn the items."""
         counts = Counter(item for cell in column for item in cells.items(cell, separator))
         least = 1 if len(counts) <= _FEW else min_count
-        return cls(name, separator, _frequent(counts, least, max_features))
+        return cls(name, separator, *vocabulary.choose(counts, least, max_features))
+
+    def documents(self, column: pd.Series) -> list[list[str]]:
+        """Each cell's terms."""
+        return [cells.items(cell, self.separator) for cell in column]
 
     @property
     def features(self) -> list[str]:
@@ -214,7 +226,7 @@ class Items:
 
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
-        known = _counts([cells.items(cell, self.separator) for cell in column], self.items)
+        known = vocabulary.count(self.documents(column), self.items, self.n_buckets).minimum(1)
         _warn_if_all_new(self.name, column, known, _FEW)
         return known
 
@@ -226,17 +238,25 @@ class Text:
     name: str
     words: list[str]
     idf: np.ndarray
+    n_buckets: int = 0
     kind: ClassVar[str] = "text"
     note: ClassVar[str] = "tf-idf of words"
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, min_count: int, max_features: int) -> Self:
         """Learn the words and their idf."""
-        documents = [cells.words(text) for text in cells.texts(column)]
+        documents = cls.documents(column)
         counts = Counter(word for document in documents for word in set(document))
-        words = _frequent(counts, min_count, max_features)
-        idf = TfidfTransformer().fit(_counts(documents, words)).idf_ if words else np.zeros(0)
-        return cls(name, words, idf)
+        words, n_buckets = vocabulary.choose(counts, min_count, max_features)
+        found = vocabulary.count(documents, words, n_buckets)
+        return cls(
+            name, words, TfidfTransformer().fit(found).idf_ if words else np.zeros(0), n_buckets
+        )
+
+    @staticmethod
+    def documents(column: pd.Series) -> list[list[str]]:
+        """Each cell's terms."""
+        return [cells.words(text) for text in cells.texts(column)]
 
     @property
     def features(self) -> list[str]:
@@ -245,7 +265,7 @@ class Text:
 
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
-        weights = _counts([cells.words(text) for text in cells.texts(column)], self.words)
+        weights = vocabulary.count(self.documents(column), self.words, self.n_buckets)
         _warn_if_all_new(self.name, column, weights, _FEW)
         weights.data = (1 + np.log(weights.data)) * self.idf[weights.indices]
         return normalize(weights)
@@ -274,17 +294,13 @@ class RawText:
 Encoded: TypeAlias = Number | Vector | Date | Category | Items | Text | RawText
 
 
-def _frequent(counts: Counter[str], least: int, most: int) -> list[str]:
-    """The most frequent terms in alphabetical order, whatever the order of the rows."""
-    ranked = sorted((-count, term) for term, count in counts.items() if count >= least)
-    return sorted(term for _, term in ranked[:most])
-
-
-def _counts(documents: list[list[str]], terms: list[str]) -> sp.csr_array:
-    if not terms:
-        return sp.csr_array((len(documents), 0))
-    counter = CountVectorizer(analyzer=iter, vocabulary=terms, dtype=np.float64)
-    return sp.csr_array(counter.transform(documents))
+def _middle(values: np.ndarray) -> float:
+    """The mean of the ten middle values. The median itself would be one row's cell."""
+    known = np.sort(values[~np.isnan(values)])
+    middle = known[(skipped := max(len(known) - SHARED, 0) // 2) : len(known) - skipped]
+    if len(middle) < 2:
+        return float(f"{middle.sum():.1g}")
+    return float(middle[0] + (middle - middle[0]).mean())
 
 
 def _filled(values: np.ndarray, medians: np.ndarray, marks_missing: bool) -> np.ndarray:
@@ -340,6 +356,7 @@ def _warn_of_unread(encoding: Number | Date, column: pd.Series, failed: np.ndarr
 def _warn_if_all_new(name: str, column: pd.Series, known: sp.csr_array, least: int) -> None:
     """A column whose type or spelling has changed would otherwise be zeros, without a word."""
     filled = np.flatnonzero(~cells.is_blank(column))
-    if len(filled) >= least and not known[filled].nnz:
+    # A new value falls into a known bucket now and then.
+    if len(filled) >= least and known[filled].nnz <= len(filled) // 10:
         example = show(column.iloc[filled[0]])
-        warn(f"Column {show(name)} holds nothing that it held in training, only such as {example}.")
+        warn(f"Column {show(name)} holds next to nothing that it held in training: {example}, say.")

@@ -1,7 +1,9 @@
 """From a table as people keep it to a matrix of numbers."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -17,6 +19,7 @@ from mlemb.data.conversions import as_frame
 from mlemb.data.errors import DataError, Option, show, show_some, suggest, warn
 from mlemb.data.selection import locate
 from mlemb.features import table_cells as cells
+from mlemb.features import table_groups, vocabulary
 from mlemb.features.documents import Documents
 from mlemb.features.table_columns import (
     Category,
@@ -35,14 +38,28 @@ from mlemb.features.table_guessing import (
     guess_notation,
     guess_separator,
 )
+from mlemb.features.table_notes import Notes, with_notes
+from mlemb.features.vocabulary import SHARED
 
-_KINDS = ("number", "vector", "category", "list", "text", "date", "date:dmy", "date:mdy", "skip")
+_KINDS = (
+    "number",
+    "vector",
+    "category",
+    "list",
+    "text",
+    "date",
+    "date:dmy",
+    "date:mdy",
+    "group",
+    "skip",
+)
 _SKIPPED = {
     "identifier": "left out: it only tells the rows apart",
     "constant": "left out: the same in every row",
+    "group": "left out: the rows of each value are held out together",
     "skip": "left out on request",
 }
-_WIDE = 100
+_WIDE, _RARELY, _N_STAND_INS, _SAMPLED = 100, 0.05, 16, 2**16
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -54,8 +71,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     Args:
         kinds: Overrides, from a column's name or position to ``"number"``, ``"vector"``,
-            ``"category"``, ``"list"``, ``"text"``, ``"date"`` or ``"skip"``. ``"date:dmy"`` and
-            ``"date:mdy"`` fix the order of day and month, and ``"list:/"`` the separator.
+            ``"category"``, ``"list"``, ``"text"``, ``"date"``, ``"skip"``, or ``"group"`` for
+            a column that says whose row it is. ``"date:dmy"`` and ``"date:mdy"`` fix the order of
+            day and month, and ``"list:/"`` the separator.
         min_count: A word needs this many training rows to get a feature. So does a category or an
             item, in a column that has more than 20.
         max_features: The most words, categories or items of one column; the frequent ones stay.
@@ -67,6 +85,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     Attributes:
         columns_: Each column's fitted encoding. ``report`` summarises them.
+        rarely_blank_: For each column that was, the features of some likely values, or None.
         sparse_output_: Whether ``transform`` returns a CSR array.
 
     Example:
@@ -107,16 +126,32 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         Args:
             X: A pandas or polars DataFrame, a list of dicts, or a 2-D array, whose columns are
                 then called ``x0``, ``x1``, ...
-            y: Ignored.
+            y: The labels, which help to find a column of groups.
         """
         check_settings(self, self._rules)
         table, given = _as_table(X)
         names = given or [f"x{i}" for i in range(table.shape[1])]
         _check_distinct(names)
-        chosen, columns = self._chosen_kinds(names), []
-        for i, name in enumerate(names):
-            kind = chosen.get(i) or guess_kind(name, table.iloc[:, i], is_named=bool(given))
-            columns.append(self._fit_column(name, table.iloc[:, i], kind))
+        chosen, by_name = (
+            self._chosen_kinds(names),
+            {n: table.iloc[:, i] for i, n in enumerate(names)},
+        )
+        guessed = {
+            name: guess_kind(name, by_name[name], is_named=bool(given))
+            for i, name in enumerate(names)
+            if i not in chosen
+        }
+        kinds = {name: chosen.get(i) or guessed[name] for i, name in enumerate(names)}
+        used = {name: by_name[name] for name in names if kinds[name] not in _SKIPPED}
+        may_group = len(used) > 1 and "group" not in kinds.values()
+        if may_group and (found := table_groups.find(used, guessed, y)):
+            kinds[found] = "group"
+            warn(
+                f"Column {show(found)} says whose row it is. It is no feature, and the rows of "
+                "each value are held out together. To learn from it instead, use ",
+                Option("kinds", {found: "category"}),
+            )
+        columns = [self._fit_column(name, by_name[name], kinds[name]) for name in names]
         if not any(column.features for column in columns):
             found = ", ".join(f"{show(column.name)} ({column.kind})" for column in columns[:8])
             raise DataError(
@@ -128,29 +163,57 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         is_auto = self.sparse_output == "auto"
         self.sparse_output_ = n_terms > _WIDE if is_auto else bool(self.sparse_output)
         self.columns_, self.n_features_in_ = columns, len(names)
+        self.rarely_blank_ = {
+            each.name: _stand_ins(each, by_name[each.name])
+            for each in columns
+            if not isinstance(each, Skipped) and cells.is_blank(by_name[each.name]).mean() < _RARELY
+        }
+        # A file holds the public attributes alone.
+        self._rare = {each.name: _rare_names(each, by_name[each.name]) for each in columns}
         if given:
             self.feature_names_in_ = np.array(given, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         return self
 
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit and encode. An mlemb estimator that takes the result gets the rows' groups too."""
+        found = self.fit(X, y).transform(X)
+        places = [i for i, column in enumerate(self.columns_) if column.kind == "group"]
+        if not places:
+            return found
+        return with_notes(found, Notes(table_groups.numbered(_as_table(X)[0].iloc[:, places[0]])))
+
     def transform(self, X: Any) -> Any:
         """Encode a table. Its columns may be in any order, and unused ones absent or added."""
         check_is_fitted(self)
         table, names = _as_table(X)
-        used = self._match(table, names)
-        blocks: list[Any] = []
-        texts: list[np.ndarray] = []
-        for column, i in used:
-            (texts if isinstance(column, RawText) else blocks).append(
-                column.encode(table.iloc[:, i])
-            )
+        used, likely = self._match(table, names), vars(self).get("rarely_blank_", {})
+        blocks = [column.encode(table.iloc[:, i]) for column, i in used]
         _warn_of_blank_rows(table.iloc[:, [i for _, i in used]])
-        matrix = self._joined(blocks or [np.zeros((len(table), 0))])
-        return Documents(np.column_stack(texts), matrix) if texts else matrix
+        blank = {
+            place: cells.is_blank(table.iloc[:, i])
+            for place, (column, i) in enumerate(used)
+            if likely.get(column.name) is not None
+        }
+        if not len(rows := np.flatnonzero(np.any([*blank.values()], 0))):
+            return self._joined(blocks)
+
+        def filled(place: int, draw: int) -> Any:
+            if place not in blank or not (is_blank := blank[place][rows, None]).any():
+                return blocks[place][rows]
+            # Each column goes through its values in an order of its own.
+            values = np.random.default_rng(place).permutation(likely[used[place][0].name])
+            return blocks[place][rows] * ~is_blank + sp.csr_array(is_blank * values[draw])
+
+        each = [[filled(place, k) for place in range(len(used))] for k in range(_N_STAND_INS)]
+        return with_notes(self._joined(blocks), Notes(None, rows, [*map(self._joined, each)]))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Each feature's name, such as ``age``, ``city=oslo`` or ``review:good``."""
+        """Each feature's name, such as ``age``, ``city=oslo`` or ``review:good``.
+
+        After loading, a value that fewer than ten rows had is only a number, as in ``city=#71``.
+        """
         check_is_fitted(self)
         seen = [column.name for column in self.columns_]
         names = seen if input_features is None else list(input_features)
@@ -158,10 +221,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise ValueError(f"input_features should have length equal to {len(seen)}.")
         if hasattr(self, "feature_names_in_") and names != seen:
             raise ValueError("input_features is not equal to feature_names_in_.")
+        rare = vars(self).get("_rare", {})
         features = [
-            f"{name}{feature.removeprefix(column.name)}"
+            f"{name}{rare.get(column.name, {}).get(end, end)}"
             for name, column in zip(names, self.columns_, strict=True)
-            for feature in column.features
+            for end in (feature.removeprefix(column.name) for feature in column.features)
         ]
         return np.array(features, object)
 
@@ -177,9 +241,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
     def _joined(self, blocks: list[Any]) -> Any:
+        texts = [block for block in blocks if block.ndim == 1]
+        blocks = [block for block in blocks if block.ndim == 2] or [np.zeros((len(texts[0]), 0))]
         if self.sparse_output_:
-            return sp.hstack([sp.csr_array(block) for block in blocks], "csr")
-        return np.hstack([b if isinstance(b, np.ndarray) else b.toarray() for b in blocks])
+            matrix = sp.hstack([sp.csr_array(block) for block in blocks], "csr")
+        else:
+            matrix = np.hstack([b if isinstance(b, np.ndarray) else b.toarray() for b in blocks])
+        return Documents(np.column_stack(texts), matrix) if texts else matrix
 
     def _chosen_kinds(self, names: list[str]) -> dict[int, str]:
         """The user's kinds, by position."""
@@ -262,6 +330,31 @@ def _as_table(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
         raise ValueError(f"The table has {X.shape[0]} rows and {X.shape[1]} columns.")
     is_numbered = list(X.columns) == list(range(X.shape[1]))
     return X, None if is_numbered else [str(name) for name in X.columns]
+
+
+def _stand_ins(encoding: Encoded, column: pd.Series) -> np.ndarray | None:
+    """The features of evenly spread values. Numbers are means of ten rows or more."""
+    if not isinstance(encoding, Number | Vector | Date | Category):
+        return None
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = encoding.encode(column[~cells.is_blank(column)][:_SAMPLED])
+    n, places = found.shape[0], (np.arange(_N_STAND_INS) + 0.5) / _N_STAND_INS
+    if sp.issparse(found):
+        return found[np.argsort(found.argmax(1))[(n * places).astype(int)]].toarray()
+    parts = np.array_split(found[np.argsort(found[:, 0])], np.clip(n // SHARED, 1, _N_STAND_INS))
+    means = np.array([parts[int(at * len(parts))].mean(0) for at in places])
+    return means if n >= SHARED else None
+
+
+def _rare_names(encoding: Any, column: pd.Series) -> dict[str, str]:
+    """For the ends of the features' names that are buckets, what they stood for in training."""
+    if not getattr(encoding, "n_buckets", 0):
+        return {}
+    mark, terms = ":" if isinstance(encoding, Text) else "=", encoding.features
+    counts = Counter(chain.from_iterable(encoding.documents(column)))
+    terms = [term.removeprefix(encoding.name + mark) for term in terms]
+    names = vocabulary.rare_names(counts, terms, encoding.n_buckets)
+    return {mark + bucket: mark + name for bucket, name in names.items()}
 
 
 def _warn_of_blank_rows(table: pd.DataFrame) -> None:

@@ -162,7 +162,7 @@ class TokenFeatures:
         texts, owners = _flat([each[:_MOST_NAMES] for each in names])
         places = np.arange(len(texts)) - np.searchsorted(owners, owners)
         terms = self._weighted(count_terms(texts[:, None], self.n_buckets))
-        each = _heaviest(terms, _width(terms, _NAME_TERMS))
+        each = heaviest(terms, _width(terms, _NAME_TERMS))
         shape = len(names), places.max(initial=0) + 1, each.values.shape[1]
         indices, values = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
         indices[owners, places], values[owners, places] = each.indices, each.values
@@ -179,7 +179,7 @@ class TokenFeatures:
                 arrays[name] = SparseRows(np.zeros(shape, np.int32), np.zeros(shape, "f"), size)
         for number, block in enumerate(map(self._weighted, blocks)):
             found = {"tokens": self._tokens(block, self.token_width)}
-            found |= {"terms": _heaviest(block, self.term_width)} if self.term_width else {}
+            found |= {"terms": heaviest(block, self.term_width)} if self.term_width else {}
             at = slice(number * _BLOCK_ROWS, (number + 1) * _BLOCK_ROWS)
             for name, rows in found.items():
                 arrays[name].indices[at], arrays[name].values[at] = rows.indices, rows.values
@@ -197,7 +197,7 @@ class TokenFeatures:
         parts = terms.data * (tokens >= 0), np.maximum(tokens, 0), terms.indptr.copy()
         counts = sp.csr_array(parts, (terms.shape[0], self.n_tokens))
         counts.eliminate_zeros()
-        rows = _heaviest(counts, width)
+        rows = heaviest(counts, width)
         return replace(rows, values=_unit(rows.values))
 
     def _with_tokens(self, terms: np.ndarray, most: int) -> Self:
@@ -275,7 +275,7 @@ def _column_weight(table: Any) -> float:
     return float(np.clip(8 / np.sqrt(squares or 1), 1e-4, 1e4))
 
 
-def _heaviest(X: sp.csr_array, width: int) -> SparseRows:
+def heaviest(X: sp.csr_array, width: int) -> SparseRows:
     """Each row's entries of greatest size, in the order of their columns, and then padding."""
     indices = np.full((X.shape[0], width), X.shape[1] - 1, np.int32)
     values = np.zeros(indices.shape, np.float32)

@@ -26,6 +26,7 @@ def on_any_mesh(rows: str | None = None) -> Callable[[_F], _F]:
     def decorate(function: _F) -> _F:
         @functools.wraps(function)
         def wrapper(*arguments: Any, **options: Any) -> Any:
+            tree: Any
             leaves, tree = jax.tree.flatten((arguments, tuple(options.values())), _is_odd)
             arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
             meshes = (jax.typeof(array).sharding.mesh for array in arrays.values())

@@ -95,8 +95,8 @@ class Boosting(HostMember):
             return sums
         if isinstance(x, SparseRows):
             last = jnp.full((x.shape[0], 1), x.n_features)
-            parts = (x.indices, last), (x.values, x.values.sum(1, keepdims=True))
-            x = SparseRows(*map(jnp.hstack, parts), x.n_features + 1)  # type: ignore[call-arg]
+            values = jnp.hstack([x.values, x.values.sum(1, keepdims=True)])
+            x = SparseRows(jnp.hstack([x.indices, last]), values, x.n_features + 1)
         else:
             x = jnp.hstack([x, x.sum(1, keepdims=True)])
         leaves, row = self.trees.leaves(x), jnp.arange(len(sums))[:, None]

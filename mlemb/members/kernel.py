@@ -6,14 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from sklearn.metrics.pairwise import euclidean_distances
 
+from mlemb.features.tokens import to_scipy
 from mlemb.functional._arrays import known_labels, ratio
-from mlemb.functional.neighbors import squared_distances
-from mlemb.functional.sparse import Features, SparseRows, to_dense
+from mlemb.functional.sparse import Features, SparseRows
 from mlemb.members.base import Folds, Member, as_evidence, floor_of, label_prior
+from mlemb.members.landmarks import basis_of
 from mlemb.methods import kernel_ridge
 from mlemb.methods.groups import MAX_GROUP, Groups
 from mlemb.training import TrainingData
+from mlemb.training.data import as_labels
 from mlemb.training.loop import static
 
 MOST_FEATURES = 2048
@@ -30,27 +33,33 @@ class Kernel(Member):
             them, and the next two settings, from the data's size.
         config: The regressions' other settings.
         manhattan: Whether to add a kernel on Manhattan distances, which suits skewed measurements.
-        weighted: Whether to add two on features that are weighted by their relevance. Each learns
-            the weights from one half of the rows, and scores the other.
+        relevance: The features' weights for two more kernels, or none. Each is learned from one
+            half of the rows, and scores the other.
         models: The fitted regressions. They share the first one's points.
         floor: See ``as_evidence``.
-        groups: The groups to leave out, during a fit.
+        groups: The groups to leave out, during a fit,
+        basis: and its landmarks.
+        keep_rows: Whether the rows themselves are the landmarks.
     """
 
     gammas: Any = None
     config: kernel_ridge.Config = kernel_ridge.Config(max_exact=2048)
     manhattan: bool = static(False)
-    weighted: bool = static(False)
+    relevance: Any = ()
     models: tuple[kernel_ridge.Model, ...] = ()
     floor: Any = None
     groups: Any = None
+    basis: Any = None
+    keep_rows: bool = static(False)
 
     def prepare(self, data: TrainingData) -> Self:
-        """An approximate kernel costs much more and adds less, so one will do."""
+        """On many rows a kernel costs much more and adds less, so one will do."""
         is_exact, member = data.n_rows <= self.config.max_exact, self
+        if not self.keep_rows:
+            member = self.replace(basis=basis_of(data, self.config.n_landmarks))
         if data.groups is not None:
             limit = data.n_rows if is_exact else MAX_GROUP
-            member = self.replace(groups=Groups.pack(data.groups, data.weights, limit))
+            member = member.replace(groups=Groups.pack(data.groups, data.weights, limit))
         if self.gammas is not None:
             return member
         if not is_exact:
@@ -59,9 +68,9 @@ class Kernel(Member):
         is_narrow = x.shape[1] <= MOST_FEATURES
         is_dense = not isinstance(x, SparseRows) and np.mean(x[data.weights > 0] != 0) > 0.5
         gammas = ((_WIDE,), (_NARROW,)) + ((_MIDDLE,),) * (not is_narrow)
-        return member.replace(
-            gammas=gammas, manhattan=bool(is_narrow and is_dense), weighted=is_narrow
-        )
+        relevance = tuple(_relevance(data, _halves(data) != i) for i in range(2 * is_narrow))
+        manhattan = bool(is_narrow and is_dense)
+        return member.replace(gammas=gammas, manhattan=manhattan, relevance=relevance)
 
     def fit(self, key: Array, data: TrainingData) -> Self:
         """The member of ``cross_fit``, whose left-out rows choose its settings."""
@@ -78,22 +87,21 @@ class Kernel(Member):
         config = self.config.replace(data_parallel=self.data_parallel)
         configs = [config.replace(gammas=grid) for grid in self.gammas]
         configs += [config.replace(gammas=(_MANHATTAN,), manhattan=True)] * self.manhattan
-        halves = folds.of_row % 2
-        if self.weighted:
-            both = jax.lax.map(
-                lambda half: _relevance(key, data, targets, halves != half), jnp.arange(2)
-            )
-            configs += [config.replace(gammas=(_MIDDLE,), scales=scales) for scales in both]
+        for scales in self.relevance:
+            configs.append(config.replace(gammas=(_MIDDLE,), scales=scales))
+        shared = {"groups": self.groups, "basis": self.basis}
 
         def one(config: kernel_ridge.Config) -> tuple[kernel_ridge.Model, Array]:
             model, left_out = kernel_ridge.fit(
-                key, config, data.features, targets, data.weights, rows=rows, groups=self.groups
+                key, config, data.features, targets, data.weights, rows=rows, **shared
             )
             return model, as_evidence(floor_of(prior), left_out - shift)
 
         stacked, evidence = jax.lax.map(one, _stacked(configs, data.features.shape[1]))
-        if self.weighted:
-            unseen = jnp.where((halves[rows] == 0)[:, None], evidence[-2], evidence[-1])
+        if self.relevance:
+            unseen = jnp.where(
+                (jnp.asarray(_halves(data))[rows] == 0)[:, None], evidence[-2], evidence[-1]
+            )
             evidence = evidence.at[-2:].set(jnp.stack([unseen, unseen]))
         models = [jax.tree.map(lambda a, i=i: a[i], stacked) for i in range(len(configs))]
         models = [
@@ -102,7 +110,7 @@ class Kernel(Member):
             )
             for i, (model, each) in enumerate(zip(models, configs, strict=True))
         ]
-        fitted = self.replace(models=tuple(models), floor=floor_of(prior), groups=None)
+        fitted = self.replace(models=tuple(models), floor=floor_of(prior), groups=None, basis=None)
         return fitted, jnp.moveaxis(evidence, 0, -1)
 
     def evidence(self, x: Features) -> Array:
@@ -135,29 +143,26 @@ def _shift_of_mean(targets: Array, data: TrainingData) -> Array:
     return -ratio(pull, (total - w)[:, None])
 
 
-def _relevance(key: Array, data: TrainingData, targets: Array, chosen: Array) -> Array:
+def _halves(data: TrainingData) -> Any:
+    return (np.arange(data.n_rows) if data.groups is None else data.groups) % 2
+
+
+def _relevance(data: TrainingData, is_chosen: np.ndarray) -> np.ndarray:
     """A scale for each feature, from how steeply a kernel regression on some rows follows it."""
-    weights = data.weights * chosen
-    rows = jnp.argsort(jnp.where(weights > 0, jax.random.uniform(key, weights.shape), 2))[
-        :_RELEVANCE_ROWS
-    ]
-    x, w, t = to_dense(data.features[rows]), weights[rows], targets[rows]
-    t -= ratio(w @ t, w.sum())[None]
+    rng, x = np.random.default_rng(0), data.features
+    rows = rng.permutation(np.flatnonzero(data.weights * is_chosen))[:_RELEVANCE_ROWS]
+    x = to_scipy(x[rows]).toarray() if isinstance(x, SparseRows) else x[rows]
+    w, t = data.weights[rows], as_labels(data.labels[rows]).astype(np.float32)
+    known = np.ones_like(t) if data.known is None else data.known[rows]
+    t = known * (t - w @ (known * t) / np.maximum(w @ known, 1e-9))
     if t.shape[1] > _RELEVANCE_TARGETS:
-        t = t @ jax.random.normal(key, (t.shape[1], _RELEVANCE_TARGETS))
-
-    def refined(scales: Array, power: Array) -> tuple[Array, None]:
-        z = x * scales[None]
-        squares = squared_distances(z, z)
-        kernel = jnp.exp(-_MIDDLE * squares * ratio(w.sum() ** 2, w @ squares @ w, 1.0))
-        dual = jnp.linalg.solve(w[:, None] * kernel + jnp.eye(len(w)), w[:, None] * t)
-
-        def squared_slopes(a: Array) -> Array:
-            return w @ (kernel @ (a[:, None] * z) - (kernel @ a)[:, None] * z) ** 2
-
-        slopes = jax.lax.map(squared_slopes, dual.T).sum(0)
-        return scales * ratio(slopes, slopes.mean(), 1.0) ** power, None
-
+        t = t @ rng.standard_normal((t.shape[1], _RELEVANCE_TARGETS), np.float32)
+    scales = np.ones(x.shape[1], np.float32)
     # The second look, with less noise from irrelevant features, moves the scales half as far.
-    with jax.default_matmul_precision("highest"):
-        return jax.lax.scan(refined, jnp.ones(x.shape[1]), jnp.array([0.5, 0.25]))[0]
+    for power in (0.5, 0.25)[: 2 * (len(rows) > 1)]:
+        squares = euclidean_distances(z := (x - x.mean(0)) * scales, squared=True)
+        kernel = np.exp(-_MIDDLE * squares * w.sum() ** 2 / (w @ squares @ w + 1e-20))
+        dual = np.linalg.solve(w[:, None] * kernel + np.diag(np.ones_like(w)), w[:, None] * t)
+        slopes = sum(w @ (kernel * a @ z - (kernel @ a)[:, None] * z) ** 2 for a in dual.T)
+        scales *= (slopes / np.mean(slopes)) ** power if np.any(slopes) else 1
+    return scales

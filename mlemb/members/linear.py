@@ -136,7 +136,7 @@ class NGramSvm(Linear):
     """
 
     strengths: ClassVar[Any] = 0.08 * 2.5 ** np.arange(6)
-    view: str = struct.field(pytree_node=False, default="terms", kw_only=True)
+    view: str = struct.field(pytree_node=False, default="terms", kw_only=True)  # type: ignore[misc]
 
     def _model(self, seed: int) -> Any:
         return sklearn.svm.LinearSVC(

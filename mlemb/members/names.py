@@ -20,7 +20,6 @@ from mlemb.members.base import HostMember
 from mlemb.members.label_vectors import appended
 from mlemb.members.postings import Postings
 from mlemb.members.rows import Sample
-from mlemb.training.loop import static
 
 _DEPTH, _PROPOSED = 8, 32
 _WHOLE = 0.98
@@ -136,7 +135,7 @@ class Match(HostMember):
     view: ClassVar[str] = "whole"
     takes_sparse_labels: ClassVar[bool] = True
     names: Names
-    column: int = static()
+    column: int = struct.field(pytree_node=False)
     slope: Any
     intercepts: Any = None
 

@@ -17,6 +17,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from mlemb.members import duplicates, rows
+from mlemb.members.landmarks import basis_of
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees, padded
 from mlemb.methods import kernel_ridge
@@ -85,7 +86,8 @@ def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int
         data, ids = sample.to_data(), duplicates.held_together(sample, seed)
         groups = None if ids is None or not ids.any() else Groups.pack(ids, data.weights)
         targets = pad_rows(targets, data.n_rows)
-        model = _fit_kernel(seed, data.features, targets, data.weights, groups)
+        basis = basis_of(data, kernel_ridge.Config().n_landmarks)
+        model = _fit_kernel(seed, data.features, targets, data.weights, groups, basis)
         return PureModel(kernel_ridge.predict, jax.device_get(model))
     if regressor == "forest":
         regressor = RandomForestRegressor(max_features=0.3, min_samples_leaf=2, n_jobs=-1)
@@ -98,10 +100,10 @@ def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int
 
 
 @quick_jit
-def _fit_kernel(seed: int, x: Any, targets: Any, weights: Any, groups: Any) -> kernel_ridge.Model:
+def _fit_kernel(seed: int, x: Any, targets: Any, weights: Any, groups: Any, basis: Any) -> Any:
     # Dropping the leave-one-out predictions inside the program saves computing them.
     key, config = jax.random.key(seed), kernel_ridge.Config()
-    return kernel_ridge.fit(key, config, x, targets, weights, groups=groups)[0]
+    return kernel_ridge.fit(key, config, x, targets, weights, groups=groups, basis=basis)[0]
 
 
 def fit_copy(estimator: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
 from mlemb.features.inputs import Inputs
-from mlemb.features.tokens import to_scipy
+from mlemb.features.tokens import heaviest, to_scipy
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.training.compiling import quick_options
 from mlemb.training.data import TrainingData, bucket, pad_rows
@@ -23,7 +23,7 @@ _CHUNK = 256
 _FEW_ROWS = 24
 # Fewer rows than this take no time beside compiling, so all such fits have one shape.
 _LEAST_PADDED = 256
-_DENSE_ELEMENTS = 2**24
+_DENSE_ELEMENTS, _LONGEST = 2**24, 16
 _ON_DEVICE: dict[int, Any] = {}
 
 
@@ -129,13 +129,18 @@ def host_view(X: Any, name: str | None) -> Any:
 
 
 def as_rows(X: Any) -> Features:
-    """Features for a fit. Sparse ones are made dense only if they are small and that is faster."""
+    """Features for a fit. Sparse ones are made dense only if they are small and that is faster.
+
+    All rows are padded to the longest, so one that is very long keeps only its heaviest entries.
+    """
     if not sp.issparse(X):
         return np.asarray(X, np.float32)
     longest = int(np.diff(X.indptr).max(initial=1))
     small = X.shape[0] * X.shape[1] <= _DENSE_ELEMENTS
     if small and longest * 64 > X.shape[1]:
         return np.asarray(X.toarray(), np.float32)
+    if longest > (most := max(_LONGEST * X.nnz, _DENSE_ELEMENTS // 4) // X.shape[0] + 1):
+        return heaviest(sp.csr_array(X), 2 ** (most.bit_length() - 1))
     return SparseRows.from_scipy(X, multiple=max(16, 2 ** (longest.bit_length() - 2)))
 
 

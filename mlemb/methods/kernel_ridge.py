@@ -1,11 +1,12 @@
 """Kernel ridge regression, tuned by closed-form leave-one-out.
 
 Up to ``max_exact`` rows the solution is exact. Past that it is the Nyström approximation on
-``n_landmarks`` rows, whose time and memory are linear in the number of rows.
+``n_landmarks`` rows, whose time and memory are linear in the number of rows. Given a ``Basis``, it
+is that approximation on any points, and the model holds no row.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,7 @@ from mlemb.methods.groups import Groups
 from mlemb.training import sharding
 from mlemb.training.loop import static
 
-__all__ = ["Config", "Model", "fit", "predict"]
+__all__ = ["Basis", "Config", "Model", "fit", "predict"]
 
 _SEARCH_ROWS = 768
 _BLOCK_ROWS = 2048
@@ -57,10 +58,22 @@ class Config(struct.PyTreeNode):
     scales: Any = None
 
 
+class Basis(NamedTuple):
+    """Landmarks ``[m, p]``, and the columns of a linear term ``[c]``.
+
+    That term is the first of the kernel's Taylor series. Among many features, a few landmarks
+    would span too little of it.
+    """
+
+    points: Any
+    columns: Any
+
+
 class Model(struct.PyTreeNode):
     """The function ``exp(-gamma ‖x - points‖²) @ coefficients + intercept``, and its penalty.
 
-    ``manhattan`` and ``scales`` change the distance, as in ``Config``.
+    ``manhattan`` and ``scales`` change the distance, as in ``Config``. With a ``Basis``,
+    ``x[:, columns] @ slopes`` is added.
     """
 
     points: Features
@@ -70,6 +83,8 @@ class Model(struct.PyTreeNode):
     penalty: Array
     manhattan: Any = None
     scales: Any = None
+    columns: Any = None
+    slopes: Any = None
 
 
 @jax.jit
@@ -82,17 +97,19 @@ def fit(
     *,
     rows: Array | None = None,
     groups: Groups | None = None,
+    basis: Basis | None = None,
 ) -> tuple[Model, Array]:
     """Fit with the width and penalty of least leave-one-out error. The intercept is free.
 
     Args:
-        key: A random key, for the rows that compare widths and for the landmarks.
+        key: A random key, for the landmarks.
         config: The grids.
         x: Dense or sparse rows, shape ``[n, p]``.
         targets: Shape ``[n, t]``.
         weights: Row weights, shape ``[n]``; 0 for padding.
         rows: The rows whose left-out predictions are wanted, if not all.
         groups: Rows that are left out together.
+        basis: What spans the model, in place of the rows.
 
     Returns:
         The model, and each row's prediction by the model fitted without it, shape ``[n, t]``.
@@ -101,28 +118,57 @@ def fit(
     weights = weights * jnp.count_nonzero(weights) / weights.sum()
     penalties = jnp.asarray(config.penalties, float)
     rows = jnp.arange(n) if rows is None else rows
-    shuffled = jnp.argsort(jnp.where(weights > 0, jax.random.uniform(key, (n,)), 2))
 
     def kernel(a: Features, b: Features) -> Array:
         a = sharding.split_batch(a) if config.data_parallel else a
         return _decay(gamma * _distances(a, b, config))
 
     with jax.default_matmul_precision("highest"):
-        some = shuffled[:_SEARCH_ROWS]
-        among = None if groups is None else groups.among(some, n)
-        gamma = _choose_gamma(
+        some = np.linspace(0, n - 1, min(n, _SEARCH_ROWS)).astype(int)
+        among = None if groups is None else groups.among(jnp.asarray(some), n)
+        gamma, relative = _choose_gamma(
             config, x[some], _sketch(targets[some]), weights[some], penalties, among
         )
-        if n <= config.max_exact:
-            *solution, left_out = _exact(kernel(x, x), targets, weights, penalties, groups)
-            points, left_out = x, left_out[rows]
+        if basis is None and n <= config.max_exact:
+            dual, intercept, penalty, left_out = _exact(
+                kernel(x, x), targets, weights, penalties, groups
+            )
+            model = Model(x, dual, intercept, gamma, penalty, config.manhattan, config.scales)
+            return model, left_out[rows]
+        if basis is None:
+            shuffled = jnp.argsort(jnp.where(weights > 0, jax.random.uniform(key, (n,)), 2))
+            basis = Basis(x[shuffled[: config.n_landmarks]], jnp.arange(0))
+        points, columns = basis
+        inner = kernel(points, points) + 1e-3 * jnp.eye(m := points.shape[0])
+        whiten = jax.scipy.linalg.solve_triangular(
+            jnp.linalg.cholesky(inner), jnp.eye(m), lower=True
+        ).T
+        # Nearly centring the features first keeps the sums of their products from cancelling.
+        centre, shares = inner.mean(0, keepdims=True), weights[some] / weights[some].sum()
+        mean = shares @ (chosen := _columns(x[some], columns))
+        gains = jnp.ones(len(columns)) if config.scales is None else config.scales[columns]
+        variance = shares @ (chosen - mean[None]) ** 2 @ gains**2
+        gains *= jnp.sqrt(ratio(relative * jnp.exp(-relative), variance))
+
+        def features(block: Features) -> Array:
+            linear = (_columns(block, columns) - mean[None]) * gains[None]
+            return jnp.hstack([(kernel(block, points) - centre) @ whiten, linear])
+
+        if n <= m + len(columns):
+            phi = features(x)
+            dual, intercept, penalty, left_out = _exact(
+                phi @ phi.T, targets, weights, penalties, groups
+            )
+            both, left_out = phi.T @ dual, left_out[rows]
         else:
-            points = x[shuffled[: config.n_landmarks]]
-            problem = (x, targets, weights)
-            *solution, left_out = _nystrom(problem, points, kernel, penalties, rows, groups)
-    coefficients, intercept, penalty = solution
+            given, read = (features(x), jnp.asarray) if n <= 2 * _BLOCK_ROWS else (x, features)
+            both, intercept, penalty, left_out = _ridge(
+                (given, targets, weights), read, penalties, rows, groups
+            )
+        coefficients, slopes = whiten @ both[:m], gains[:, None] * both[m:]
+        intercept -= centre[0] @ coefficients + mean @ slopes
     model = Model(points, coefficients, intercept, gamma, penalty, config.manhattan, config.scales)
-    return model, left_out
+    return model.replace(columns=columns, slopes=slopes), left_out
 
 
 def predict(model: Model, x: Features) -> Array:
@@ -130,9 +176,16 @@ def predict(model: Model, x: Features) -> Array:
 
     def block(rows: Features) -> Array:
         kernel = _decay(model.gamma * _distances(rows, model.points, model))
-        return exact_matmul(kernel, model.coefficients) + model.intercept[None]
+        sums = exact_matmul(kernel, model.coefficients) + model.intercept[None]
+        if model.slopes is None:
+            return sums
+        return sums + exact_matmul(_columns(rows, model.columns), model.slopes)
 
     return map_blocks(block, x, _BLOCK_ROWS)
+
+
+def _columns(x: Features, columns: Array) -> Array:
+    return map_blocks(lambda rows: to_dense(rows)[:, columns], x, rows_per_block(x.shape[1]))
 
 
 def _decay(exponents: Array) -> Array:
@@ -190,16 +243,16 @@ def _manhattan(a: Array, b: Array) -> Array:
 
 def _choose_gamma(
     config: Config, x: Features, t: Array, w: Array, penalties: Array, groups: Groups | None
-) -> Array:
-    squares = _distances(x, x, config)
-    gammas = jnp.asarray(config.gammas, float) * ratio(w.sum() ** 2, w @ squares @ w, 1.0)
-    if len(gammas) == 1:
-        return gammas[0]
+) -> tuple[Array, Array]:
+    """The best of the grid, in the units of the distances and in the grid's own."""
+    squares, grid = _distances(x, x, config), jnp.asarray(config.gammas, float)
+    gammas = grid * ratio(w.sum() ** 2, w @ squares @ w, 1.0)
 
     def error(gamma: Array) -> Array:
         return _error(t - _exact(jnp.exp(-gamma * squares), t, w, penalties, groups)[-1], w)
 
-    return gammas[jnp.argmin(jax.lax.map(error, gammas))]
+    best = 0 if len(gammas) == 1 else jnp.argmin(jax.lax.map(error, gammas))
+    return gammas[best], grid[best]
 
 
 def _sketch(t: Array) -> Array:
@@ -253,44 +306,34 @@ def _gram(blocks: Array, weights: Array) -> Array:
     return jnp.einsum("bim,m,bjm->bij", blocks, weights, blocks)
 
 
-def _nystrom(
+def _ridge(
     rows: tuple[Any, Array, Array],
-    points: Features,
-    kernel: Any,
+    features: Callable[..., Array],
     penalties: Array,
     wanted: Array,
     groups: Groups | None,
 ) -> tuple[Array, ...]:
-    """Ridge regression on the whitened kernel with the landmarks, a block of rows at a time."""
-    (_, t, w), size = rows, points.shape[0]
-    inner = kernel(points, points) + 1e-3 * jnp.eye(size)
-    whiten = jax.scipy.linalg.solve_triangular(
-        jnp.linalg.cholesky(inner), jnp.eye(size), lower=True
-    ).T
-    # Nearly centring the kernel first keeps the sums below from cancelling.
-    centre, t_mean = inner.mean(0, keepdims=True), w @ t / w.sum()
+    """Ridge regression on some features of the rows, a block of them at a time."""
+    _, t, w = rows
+    t_mean = w @ t / w.sum()
 
     def moments(block: tuple[Features, Array, Array]) -> tuple[Array, Array, Array]:
-        phi = (kernel(block[0], points) - centre) @ whiten
+        phi = features(block[0])
         weighted = block[2][:, None] * phi
         return weighted.sum(0), weighted.T @ phi, weighted.T @ (block[1] - t_mean[None])
 
     total, gram, right = sum_blocks(moments, rows, _BLOCK_ROWS)
     values, vectors = jnp.linalg.eigh(gram - jnp.outer(total, total) / w.sum())
-    basis, offset, right = whiten @ vectors, total @ vectors / w.sum(), vectors.T @ right
+    offset, right = total @ vectors / w.sum(), vectors.T @ right
 
-    def left_out(
-        ids: Array, together: Groups | None, narrow: Callable[[Array], Array] = lambda t: t
-    ) -> Callable[[Array], Array]:
+    def left_out(ids: Array, together: Groups | None) -> Callable[..., Array]:
         """From a penalty to the residuals of some rows, when they or their groups are left out."""
         block, t_rows, w_rows = take_rows(rows, ids)
-        phi = (kernel(block, points) - centre) @ basis - offset[None]
+        phi = features(block) @ vectors - offset[None]
 
-        centred, pulls = narrow(t_rows - t_mean[None]), narrow(right)
-
-        def residuals(penalty: Array) -> Array:
+        def residuals(penalty: Array, narrow: Callable[[Array], Array] = lambda t: t) -> Array:
             inverse = 1 / (jnp.maximum(values, 0) + penalty)
-            gaps = centred - phi @ (inverse[:, None] * pulls)
+            gaps = narrow(t_rows - t_mean[None]) - phi @ (inverse[:, None] * narrow(right))
             if together is None:
                 leverage = w_rows * (phi**2 @ inverse + 1 / w.sum())
                 return gaps / jnp.maximum(1 - leverage, 1e-4)[:, None]
@@ -307,17 +350,21 @@ def _nystrom(
     stride = slice(None, None, -(-len(w) // (2 * _BLOCK_ROWS)))
     some = jax.tree.map(lambda a: a[stride], groups)
     ids = jnp.arange(len(w))[stride] if some is None else some.rows.ravel()
-    with_penalty, some_w = left_out(ids, some, _sketch), take_rows(w, ids)
-    errors = jax.lax.map(lambda penalty: _error(with_penalty(penalty), some_w), penalties)
+    with_penalty, some_w = left_out(ids, some), take_rows(w, ids)
+    errors = jax.lax.map(lambda penalty: _error(with_penalty(penalty, _sketch), some_w), penalties)
     penalty = penalties[jnp.argmin(errors)]
     solution = right / (jnp.maximum(values, 0) + penalty)[:, None]
-    coefficients = basis @ solution
-    intercept = t_mean - offset @ solution - centre[0] @ coefficients
+    coefficients, intercept = vectors @ solution, t_mean - offset @ solution
 
     def of_groups(part: Groups) -> Array:
         return left_out(part.rows.ravel(), part)(penalty).reshape(*part.ids.shape, -1)
 
-    if groups is None:
+    if stride.step == 1:
+        residuals = with_penalty(penalty)
+        residuals = (
+            residuals if some is None else some.put(residuals.reshape(*some.ids.shape, -1), len(w))
+        )[wanted]
+    elif groups is None:
         residuals = map_blocks(lambda ids: left_out(ids, None)(penalty), wanted, _BLOCK_ROWS)
     else:
         blocks = map_blocks(of_groups, groups, max(_BLOCK_ROWS // groups.ids.shape[1], 1))

@@ -6,15 +6,15 @@ other labels of the row say beyond them:
     logit P(y_l = 1) = (1 + a) logit p_l + b[number of other labels] + c Σ_k r_k + Σ_k r_k W_kl
 
 where ``r = y - p`` and ``k`` runs over the other labels. It is fitted in folds too, or a wrong
-label would vouch for itself. This runs on the host, in float64.
+label would leak into its own score. This runs on the host, in float64.
 """
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-_N_FOLDS, _N_STEPS = 5, 40
-_MOST_WITNESSES, _N_SIZES = 128, 3
+_N_FOLDS, _N_STEPS, _ERROR_RATE = 5, 40, 0.1
+_MOST_CONDITIONS, _N_SIZES = 128, 3
 _PAIR_PENALTY, _SHARED_PENALTY = 2.0, 5.0
 
 
@@ -27,15 +27,25 @@ def conditional_logits(labels: np.ndarray, p: np.ndarray, weights: np.ndarray) -
     others = residuals.sum(1, keepdims=True) - residuals
     shared = np.dstack([offsets / 4, others, np.eye(_N_SIZES)[sizes]])
     # Of very many labels, those that the features explain least have the most to add.
-    witnesses = np.argsort(-np.square(residuals).sum(0))[:_MOST_WITNESSES]
-    is_other = witnesses[:, None] != np.arange(labels.shape[1])
+    conditions = np.argsort(-np.square(residuals).sum(0))[:_MOST_CONDITIONS]
+    is_other = conditions[:, None] != np.arange(labels.shape[1])
     counted, folds = known * weights[:, None], np.arange(len(labels)) % _N_FOLDS
-    parts, logits = (offsets, shared, residuals[:, witnesses]), np.empty_like(offsets)
+    parts, logits = (offsets, shared, residuals[:, conditions]), np.empty_like(offsets)
     for fold in range(_N_FOLDS):
         rest = folds != fold
         flat = _fit([part[rest] for part in parts], present[rest], counted[rest], is_other)
         logits[~rest] = _logits(flat, *(part[~rest] for part in parts))
     return logits
+
+
+def chances_of_error(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """How likely each given label is wrong, from its ``conditional_logits``.
+
+    A rare label is unlikely in every row, even where it is right. So a given 1 is doubted as far as
+    its row makes it less likely than it is anywhere, and a 0 as far as a 1 is likely.
+    """
+    prior = (np.sum(labels == 1, 0) + 0.5) / (np.sum(~np.isnan(labels), 0) + 1)
+    return expit(logit(_ERROR_RATE) + np.where(labels == 1, np.log(prior) - logits, logits))
 
 
 def _logits(

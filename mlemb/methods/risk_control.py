@@ -6,10 +6,10 @@ while the cells of a row are not, so the test bets on one row after another (Wau
 Ramdas, 2024). If the ratio is too low, the bettor's wealth reaches ``1 / risk`` with a probability
 of at most ``risk``.
 
-No test can rule out a rare row of unlimited weight, so a row with more than ``limit`` cells counts
-as that many. The worst row that could come bounds the stake, so with few rows a precision is easier
-to prove if only the few best cells of a row may be accepted. All this runs on the host, in float64,
-on rows in random order.
+No test can rule out a rare row of unlimited weight. So no more than ``limit`` cells of a row are
+accepted, and for recall a row with more true ones counts as that many. The worst row that could
+come bounds the stake, so with few rows a precision is easier to prove if a row may have fewer
+still. All this runs on the host, in float64, on rows in random order.
 """
 
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     Attributes:
         threshold: A proven threshold, or None.
         rows_needed: Without one, about how many rows a proof takes: infinity if none would.
-        most: The threshold is proven for this many best cells of a row, or if None for all.
+        most: The threshold is proven for this many best cells of a row. None for a recall.
     """
 
     threshold: float | None
@@ -60,18 +60,18 @@ def for_precision(
     """
     n_pilot = int(np.ceil(_PILOT_SHARE * len(labels)))
 
-    def outlook(most: int | None) -> float:
+    def outlook(most: int) -> float:
         pilot = labels[:n_pilot], best_few(scores[:n_pilot], most)
-        _, gains, counts = _precision_gains(*pilot, n_pilot, target, most or limit)
-        return _expected_cells(gains, counts, len(labels) - n_pilot, target, risk, most or limit)
+        _, gains, counts = _precision_gains(*pilot, n_pilot, target)
+        return _expected_cells(gains, counts, len(labels) - n_pilot, target, risk, most)
 
-    outlooks = {most: outlook(most) for most in (None, *_MOST_ACCEPTED) if (most or 0) < limit}
+    outlooks = {most: outlook(most) for most in (limit, *_MOST_ACCEPTED) if most <= limit}
     # The outlooks are noisy, so a row is held to fewer cells only for more than a slight gain.
     most = next(
         most for most, cells in outlooks.items() if cells >= _NEARLY * max(outlooks.values())
     )
-    scores, limit = best_few(scores, most), most or limit
-    grid, gains, counts = _precision_gains(labels, scores, n_pilot, target, limit)
+    scores, limit = best_few(scores, most), most
+    grid, gains, counts = _precision_gains(labels, scores, n_pilot, target)
     if not len(grid):
         return Finding(None, np.nan)
     # The variance is raised by that of a few cells, so that a lucky handful does not win.
@@ -105,7 +105,7 @@ def for_recall(
 
 
 def _precision_gains(
-    labels: np.ndarray, scores: np.ndarray, n_pilot: int, target: float, limit: int
+    labels: np.ndarray, scores: np.ndarray, n_pilot: int, target: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Falling thresholds from the first rows, and each row's gain and count at each of them."""
     scores = np.where(np.isnan(labels), -np.inf, scores)
@@ -114,7 +114,7 @@ def _precision_gains(
     n_cells = int(1.5 * np.sum(labels[:n_pilot] == 1) / target) + 1
     grid = _spread(ranked[:n_cells])[::-1]
     hits = _reaching(np.where(labels == 1, scores, -np.inf), grid)
-    return grid, *_capped(hits, _reaching(scores, grid), target, limit)
+    return grid, hits - target * (counts := _reaching(scores, grid)), counts
 
 
 def _expected_cells(

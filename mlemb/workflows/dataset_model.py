@@ -15,16 +15,18 @@ from mlemb import persistence
 from mlemb.data import Dataset
 from mlemb.data.dataset import has_known
 from mlemb.data.errors import DataError, Option, show_some, warn
+from mlemb.data.selection import locate
 from mlemb.estimators.any_model import label_scores, take
 from mlemb.estimators.mincost import MinCostClassifier
 from mlemb.estimators.triage import Triage
+from mlemb.features.table_cells import is_blank
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.functional import decoding
 from mlemb.functional.decoding.allowed import allowed_top_k
 from mlemb.workflows.building import as_rules
 from mlemb.workflows.outputs import File, as_path, widest_mode
 
-_BLOCK_LABELS = 2**24
+_BLOCK_LABELS, _SOME_ROWS = 2**24, 20
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,8 @@ class DatasetModel:
     ) -> dict[str, Any]:
         """``labels``, and on request ``probability`` or ``score``, and ``expected_cost``.
 
-        A model with promises gives the accepted labels, and the doubtful ones as ``review``.
+        A model with promises gives the accepted labels, the doubtful ones as ``review``, and the
+        numbers of those that are ``suggested``, which a row that is done has none of.
         With ``top_k``, ``ranked`` lists the numbers of each row's labels, best first.
         """
         self.check_request(cost=cost, expected_cost=risks, top_k=top_k)
@@ -150,6 +153,14 @@ class DatasetModel:
             problem = f"A {kind} model cannot weigh costs anew. Fit with "
             raise DataError(problem, Option("method", "mincost"))
 
+    def blank_columns(self, data: Dataset) -> set[str]:
+        """The columns that are blank in all these rows, and hardly ever were in training."""
+        names = [*getattr(self._steps[0], "rarely_blank_", ())]
+        if not names or not isinstance(data.X, pd.DataFrame):
+            return set()
+        places = zip(names, locate(names, data.feature_names), strict=True)
+        return {name for name, i in places if i is not None and is_blank(data.X.iloc[:, i]).all()}
+
     def blocks(self, data: Dataset) -> list[np.ndarray]:
         """The numbers of the rows, in blocks for which an array of all labels is small."""
         n = data.Y.shape[0]
@@ -176,8 +187,9 @@ class DatasetModel:
             rows = zip(scores, map(np.flatnonzero, chosen), strict=True)
             ranked = [sorted(own, key=row.__getitem__, reverse=True) for row, own in rows]
             return {"labels": chosen, "ranked": ranked}
-        decisions = self.triage.decide(scores)
-        return {"labels": decisions == 1, "review": np.isnan(decisions)}
+        accepted, suggested = self.triage._route(scores)
+        doubtful = np.isnan(self.triage.decide(scores))
+        return {"labels": accepted, "review": doubtful, "suggested": suggested}
 
     def features(self, data: Dataset) -> Any:
         """What its last step takes."""
@@ -209,6 +221,14 @@ def _best_scored(classifier: Any, scores: np.ndarray, k: int) -> np.ndarray:
     if (graph := getattr(classifier, "_graph", None)) is None:
         return np.asarray(decoding.top_k(scores, k=k))
     return np.asarray(jax.vmap(lambda row: allowed_top_k(row, k, graph))(scores))
+
+
+def require_filled(blank: set[str], n_rows: int) -> None:
+    """Refuse a file that has lost a column's cells. A few rows may well lack them."""
+    if blank and n_rows >= _SOME_ROWS:
+        problem = f"Column {show_some(sorted(blank))} is blank in all {n_rows:,} rows, but hardly "
+        problem += "ever was in training. Fill it in, or fit again with "
+        raise DataError(problem, Option("kinds", {min(blank): "skip"}))
 
 
 def require_labels(Y: Any, name: str) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import scipy.sparse as sp
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -145,28 +144,24 @@ def fit_dataset(
     """Fit a classifier, behind an encoder unless the features are sparse."""
     require_labels(data.Y, data.name)
     inputs.require_table(data, kinds=kinds, groups=groups)
-    if promises and groups is not None:
-        raise DataError(
-            "A promise needs independent rows. Keep one row of each group, and leave out ",
-            Option("groups"),
-        )
+    if groups is not None and not has_fit_parameter(classifier, "groups"):
+        problem = f"{type(classifier).__name__} takes no groups. Leave out "
+        raise DataError(problem, Option("groups"))
     settings = classifier.get_params()
     data = _with_described(data, settings.get("descriptions"))
     if data.rules and settings.get("rules", False) is None:
         classifier.set_params(rules=data.rules)
-    routed = {}
     if sp.issparse(data.X):
         model, X = classifier, without_nan(data.X)
     else:
         # Even a complete matrix gets the encoder, since a later file may have gaps.
-        kinds = {**kinds} if groups is None else {**kinds, groups: "skip"}
-        encoder = TableEncoder(kinds or None, keep_text=reads_text(classifier))
-        model, X = make_pipeline(encoder, classifier), data.X
         if groups is not None:
-            routed[f"{model.steps[-1][0]}__groups"] = _groups(classifier, data, groups)
+            kinds = {**kinds, data.feature_names[select([groups], data.feature_names)[0]]: "group"}
+        encoder = TableEncoder(dict(kinds) or None, keep_text=reads_text(classifier))
+        model, X = make_pipeline(encoder, classifier), data.X
     if promises:
         model = Triage(model, random_state=settings.get("random_state") or 0, **promises)
-    return DatasetModel(model.fit(X, label_frame(data.Y, data.label_names), **routed), data.layout)
+    return DatasetModel(model.fit(X, label_frame(data.Y, data.label_names)), data.layout)
 
 
 def _takes(method: str, setting: str) -> bool:
@@ -184,12 +179,3 @@ def _with_described(data: Dataset, descriptions: Any) -> Dataset:
         return data
     data = align_labels(data, data.label_names + new)
     return replace(data, layout=data.layout | {"label_names": data.label_names})
-
-
-def _groups(classifier: Any, data: Dataset, column: str) -> np.ndarray:
-    """A number for each row's group. A row whose cell is blank is a group of its own."""
-    if not has_fit_parameter(classifier, "groups"):
-        problem = f"{type(classifier).__name__} takes no groups. Leave out "
-        raise DataError(problem, Option("groups"))
-    codes, values = data.X.iloc[:, select([column], data.feature_names)[0]].factorize()
-    return np.where(codes < 0, len(values) + np.arange(len(codes)), codes)

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ from mlemb.data.loading import load_blocks
 from mlemb.data.selection import locate, select
 from mlemb.estimators.any_model import take
 from mlemb.workflows import inputs, tables
-from mlemb.workflows.dataset_model import DatasetModel, some_rows
+from mlemb.workflows.dataset_model import DatasetModel, require_filled, some_rows
 from mlemb.workflows.outputs import File, checked, tell, writing
 
 Columns = dict[str, list[Any]]
@@ -96,9 +96,14 @@ def _blocks(
     if any(position is not None for position in locate(ids, labels)):
         raise DataError(Option("ids"), " cannot copy a label column, which is predicted.")
     n_read = n_written = 0
-    for read in load_blocks(source, **options, labels=[], like=model.like()):
+    blocks, blank = load_blocks(source, **options, labels=[], like=model.like()), set[str]()
+    for read, following in pairwise(chain(blocks, [None])):
+        assert read is not None
         data = inputs.counted_from(n_read + 1, read(model.like()))
         n = data.Y.shape[0]
+        blank = model.blank_columns(data) & blank if n_read else model.blank_columns(data)
+        if following is None:
+            require_filled(blank, n_read + n)
         positions = n_read + np.arange(n) if data.positions is None else data.positions
         copied = _copied(read, model, ids) if ids else {}
         for block in model.blocks(data):
@@ -137,8 +142,7 @@ def _as_columns(
         columns.append((name, _tags(model, outputs)))
     else:
         columns += zip(model.labels, predicted.T.tolist(), strict=True)
-    if "review" in outputs:
-        columns.append(("review", to_tags(outputs["review"], model.labels)))
+    columns += _routes(model, outputs).items()
     for kind in outputs.keys() & {"probability", "score"}:
         columns += zip(
             [f"{kind}:{label}" for label in model.labels], outputs[kind].T.tolist(), strict=True
@@ -179,12 +183,19 @@ def _as_fields(model: DatasetModel, ids: Columns, outputs: dict[str, Any]) -> Co
     """Each row's ``id``, its ``labels`` by name, and its scores in the order of the labels."""
     fields: Columns = {"id": _records(ids)} if ids else {}
     fields["labels"] = _tags(model, outputs)
-    for kind in outputs:
-        if kind == "review":
-            fields[kind] = to_tags(outputs[kind], model.labels)
-        elif kind not in ("labels", "ranked"):
-            fields[kind] = outputs[kind].tolist()
-    return fields
+    numbers = [kind for kind in outputs if kind in ("probability", "score", "expected_cost")]
+    return fields | _routes(model, outputs) | {kind: outputs[kind].tolist() for kind in numbers}
+
+
+def _routes(model: DatasetModel, outputs: dict[str, Any]) -> Columns:
+    """For a model with promises, what is suggested for review, and each row's status."""
+    if (rows := outputs.get("suggested")) is None:
+        return {}
+    names = model.labels
+    return {
+        "review": [[names[i] for i in row] for row in rows],
+        "status": ["review" if row else "done" for row in rows],
+    }
 
 
 def _tags(model: DatasetModel, outputs: dict[str, Any]) -> list[list[str]]:

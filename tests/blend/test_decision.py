@@ -85,7 +85,7 @@ def test_prices_for_f1_are_those_of_the_primitive(average):
 
 
 def test_rows_of_one_label_each_teach_that_no_set_is_empty():
-    joint, _ = sets.fit(0, calibration(200, lambda p: p == p.max(1, keepdims=True)), None)
+    joint, _ = sets.fit(calibration(200, lambda p: p == p.max(1, keepdims=True)), None)
     doubtful = Candidates(np.arange(6)[None], np.float32([[-2, -2.1, -5, -5, -5, -5]]))
     labels, _ = joint.decide(doubtful, costs.subset)
     assert labels.tolist() == [[True, False, False, False, False, False]]
@@ -93,7 +93,7 @@ def test_rows_of_one_label_each_teach_that_no_set_is_empty():
 
 def boosted(rows):
     labels = 1.0 * rows.labels.toarray()
-    return sets.fit(0, rows, Sample(None, labels, rows.weights, rows.rows, fold=0 * rows.rows))
+    return sets.fit(rows, Sample(None, labels, rows.weights, rows.rows, fold=0 * rows.rows))
 
 
 def test_sets_that_alone_occur_are_the_only_ones_predicted():
@@ -112,3 +112,14 @@ def test_a_joint_model_is_never_worse_than_independent_labels():
     found = Candidates(rows.indices, 200 * np.sign(rows.logits))
     assert loss <= 1
     np.testing.assert_array_equal(joint.decide(found, costs.f1)[0], rows.labels.toarray())
+
+
+def test_the_slopes_of_the_joint_fit_are_those_of_its_loss():
+    rows = calibration(60, lambda p: np.where(p < 0.03, -1, p > rng.random(p.shape)))
+    labels = np.where(rows.truth < 0, np.nan, rows.truth)
+    problem = sets._Problem.of(
+        rows, Sample(None, labels, rows.weights, rows.rows, fold=0 * rows.rows)
+    )
+    moves, step = rng.normal(0, 0.3, (2, problem.n_moves))
+    above, below = (problem.evaluate(moves + sign * 1e-6 * step)[0] for sign in (1, -1))
+    np.testing.assert_allclose(problem.evaluate(moves)[1] @ step, (above - below) / 2e-6, atol=1e-6)

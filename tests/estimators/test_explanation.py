@@ -62,10 +62,7 @@ def test_expected_costs_are_exact_and_sets_keep_to_the_limits(cost):
 
     @jax.jit
     def best(distribution):
-        uniforms = decision.stratified_uniforms(3, 512)
-        return decision.best_sets(
-            distribution, cost, uniforms, decision.Effort(), 3, min_labels=1, max_labels=2
-        )
+        return decision.best_sets(distribution, cost, 3, min_labels=1, max_labels=2)
 
     found, risks = best(Distribution(logits, by_size, sets[3:4], np.zeros(1)))
     assert set(np.sum(found, 1).tolist()) <= {1, 2}

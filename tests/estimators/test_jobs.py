@@ -12,8 +12,8 @@ import optax
 import pytest
 from sklearn.base import clone
 
+from mlemb.blend import fitting
 from mlemb.members import regressors, rows
-from mlemb.methods import mincost
 from mlemb.training import TrainingData
 
 
@@ -149,19 +149,8 @@ def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monk
     compiled = rows._compiled
     monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k), unwrap=True))
     monkeypatch.setattr(regressors, "_fit_kernel", record(regressors._fit_kernel))
-    for module, stage, place in [
-        (mincost.members, "_cross_fit", 0),
-        (mincost.combining, "_fit_joint", 4),
-    ]:
-        monkeypatch.setattr(module, stage, with_static(record, getattr(module, stage), place))
+    member = fitting._compiled
+    monkeypatch.setattr(fitting, "_compiled", lambda cls, *a: record(partial(member, cls))(*a))
     whole_blend = {"members": None} if name == "mincost" else {}
     small(name, **whole_blend).fit(*train).decision_function(train[0][:1])
     assert programs
-
-
-def with_static(record, function, place):
-    def call(*arguments):
-        fixed = record(lambda *a: function(*a[:place], arguments[place], *a[place:]))
-        return fixed(*arguments[:place], *arguments[place + 1 :])
-
-    return call

@@ -85,7 +85,7 @@ def test_an_impossible_k_is_named(k):
 
 def test_memory_grows_with_the_block_and_not_with_all_pairs():
     rows = jax.ShapeDtypeStruct((20_000, 8), np.float32)
-    program = nearest_neighbors.lower(rows, rows, k=3, block_size=512).compile()
+    program = jax.jit(lambda x: nearest_neighbors(x, x, k=3, block_size=512)).lower(rows).compile()
     assert program.memory_analysis().temp_size_in_bytes < 20_000**2 * 4 / 50
 
 

@@ -20,7 +20,12 @@ def test_top_labels_are_those_of_a_full_sort_even_with_ties(k, block_size):
 def test_top_labels_never_hold_rows_times_labels():
     n, n_labels = 20_000, 1_000_000
     shapes = (jax.ShapeDtypeStruct((count, 16), "float32") for count in (n, n_labels))
-    memory = retrieval.top_labels.lower(*shapes, k=20).compile().memory_analysis()
+    memory = (
+        jax.jit(lambda *a: retrieval.top_labels(*a, k=20))
+        .lower(*shapes)
+        .compile()
+        .memory_analysis()
+    )
     assert memory.temp_size_in_bytes < n * n_labels / 100
 
 

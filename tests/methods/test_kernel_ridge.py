@@ -123,7 +123,7 @@ def test_a_sketch_of_many_targets_chooses_as_all_of_them_do(max_exact, monkeypat
         return fit(jax.random.key(0), config, x, targets, np.ones(48))[1]
 
     sketched = fitted()
-    monkeypatch.setattr(kernel_ridge, "_MANY_TARGETS", 2000)
+    monkeypatch.setattr(kernel_ridge, "_SKETCHED_TARGETS", 2000)
     np.testing.assert_allclose(sketched, fitted(), atol=1e-3)
 
 

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 
 from mlemb import Rules
+from mlemb.blend.set_sums import set_sums
 from mlemb.functional import costs
 from mlemb.methods.mincost import decision
 from mlemb.methods.mincost.distribution import Distribution
@@ -40,21 +41,24 @@ def test_moments(case):
     )
 
 
-likelihoods = jax.jit(jax.vmap(Distribution.log_likelihood, (None, 0, None)))
+def test_the_chance_of_no_label(case):
+    assert float(jax.jit(Distribution.if_empty)(case[0])) == pytest.approx(case[1][0], abs=1e-5)
 
 
-def test_likelihood(case):
-    distribution, p = case
-    found = likelihoods(distribution, SETS[SIZES <= LARGEST] == 1, None)
-    np.testing.assert_allclose(found, np.log(p[SIZES <= LARGEST]), atol=1e-4)
-
-
-def test_likelihood_sums_over_unknown_labels(case):
-    distribution, p = case
-    known = np.array([True, False, True, True, False, False])
-    agree = (SETS[:, None, known] == SETS[None, :, known]).all(-1)
-    found = likelihoods(distribution, (SETS == 1) & known, known)
-    np.testing.assert_allclose(found, np.log(agree @ p), atol=1e-4)
+@pytest.mark.parametrize("known", [[0] * L, [1, 0, 1, 1, 0, 0]])
+def test_the_fit_sums_over_the_same_sets_and_over_unknown_labels(case, known):
+    (found, p), known = jax.device_get(case), np.array(known, bool)
+    z, present = np.float64(found.logits), known & (np.arange(L) == 2)
+    agree = (SETS[:, known] == present[known]).all(1)
+    log_sets = (
+        np.log(np.where(found.sets, expit(z), expit(-z))[:, ~known]).sum(1) + found.log_boosts
+    )
+    log_sets[(found.sets[:, known] != present[known]).any(1)] = -np.inf
+    rows = (expit(z) * ~known)[None], present[None], np.zeros(1), 0, log_sets[None]
+    _, labels, sizes, _ = set_sums(*rows, np.float64(found.size_weights), found.sets)
+    p = p * agree / (p @ agree)
+    np.testing.assert_allclose(labels[0], p @ SETS, atol=1e-5)
+    np.testing.assert_allclose(sizes[0], np.bincount(SIZES, p)[: LARGEST + 1], atol=1e-5)
 
 
 def test_samples_follow_the_distribution(case):

@@ -121,7 +121,7 @@ def test_a_flipped_bit_is_refused_wherever_it_is(saved):
         (replacing("metadata.json", b"kept", b"lost"), "metadata.json.*checksum"),
         (lambda members: members.pop("arrays/0.npy"), "added, removed"),
         (lambda members: members.update(extra=b""), "added, removed"),
-        (replacing("mlemb.json", b'"version":2', b'"version":3'), "version 3.*upgrade"),
+        (replacing("mlemb.json", b'"version":3', b'"version":4'), "version 4.*upgrade"),
     ],
 )
 def test_an_altered_or_newer_file_is_refused(saved, rewrite, edit, message):

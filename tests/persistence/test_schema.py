@@ -16,9 +16,9 @@ print(mlemb.__file__)
 def test_renaming_private_fields_changes_no_file(start, tmp_path, monkeypatch):
     package = shutil.copytree(Path(mlemb.__file__).parent, tmp_path / "mlemb")
     for file in package.rglob("*.py"):
-        if file.parent.name != "persistence":
+        if "persistence" not in file.relative_to(package).parts:
             source = file.read_text("utf-8")
-            file.write_text(re.sub(r"\b(in_bag|log_expected|roots)\b", r"\1_2", source), "utf-8")
+            file.write_text(re.sub(r"\b(in_bag|log_boosts|roots)\b", r"\1_2", source), "utf-8")
     released = Path(__file__).parent / "version1" / "mincost.mlemb"
     mlemb.save(mlemb.load(released), tmp_path / "before")
     monkeypatch.chdir(tmp_path)

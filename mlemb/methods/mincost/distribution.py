@@ -39,7 +39,6 @@ class Distribution(struct.PyTreeNode):
         sets: Seen label sets as floats, shape ``[U, L]``.
         log_boosts: The logarithm of each one's boost, shape ``[U]``.
         marginals: What stands in for the probabilities of its single labels, or None.
-        rest: The mean number of labels beside these, for ``log_likelihood``.
         rules: What its probabilities and samples obey, or None.
     """
 
@@ -48,24 +47,7 @@ class Distribution(struct.PyTreeNode):
     sets: Array
     log_boosts: Array
     marginals: Any = None
-    rest: Any = 0.0
     rules: Graph | None = struct.field(pytree_node=False, default=None)
-
-    def log_likelihood(self, labels: Array, known: Array | None = None, n_others: Any = 0) -> Array:
-        """The log probability of a set with so many other labels, summed over the unknown ones."""
-        p, seen = jax.nn.sigmoid(self.logits), self._log_seen()
-        counted = jnp.ones_like(p) if known is None else known.astype(float)
-        present = labels * counted
-        if known is None:
-            size_factor = self.size_weights[labels.sum() + n_others]
-        else:
-            size_factor = self._mean_size_weight(jnp.where(known, labels, p))
-        independent = jax.nn.log_sigmoid(jnp.where(labels, self.logits, -self.logits)) @ counted
-        agrees = self.sets @ (counted - 2 * present) + present.sum() == 0
-        boosted = jax.nn.logsumexp(jnp.where(agrees, seen, -1e30))
-        return (
-            jnp.logaddexp(independent + jnp.log(size_factor + _TINY), boosted) - self._log_total()
-        )
 
     def probabilities(self) -> Array:
         """``P(y_l = 1)``, shape ``[L]``: the slope of the normalising constant."""
@@ -103,7 +85,9 @@ class Distribution(struct.PyTreeNode):
 
     def if_empty(self) -> Array:
         """The probability of the empty set."""
-        return jnp.exp(self.log_likelihood(jnp.zeros(len(self.logits), bool)))
+        plain = jnp.log(self.size_weights[0] + _TINY) - jax.nn.softplus(self.logits).sum()
+        boosted = jax.nn.logsumexp(jnp.where(self.sets.any(1), -1e30, self._log_seen()))
+        return jnp.exp(jnp.logaddexp(plain, boosted) - self._log_total())
 
     def sample(self, uniforms: Array, n_seen: int) -> tuple[Array, Array]:
         """Weighted sets: one for each column of ``uniforms [L, N]``, then the likeliest seen."""
@@ -138,7 +122,7 @@ class Distribution(struct.PyTreeNode):
     def _mean_size_weight(self, p: Array) -> Array:
         """Under independent labels of these probabilities."""
         p, _, others = likeliest(p, SHORTLIST)
-        rest = poisson(self.rest + others, len(self.size_weights))
+        rest = poisson(others, len(self.size_weights))
         return exact_matmul(self._completions(p)[0], rest)
 
     def _log_seen(self) -> Array:

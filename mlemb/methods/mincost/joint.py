@@ -46,7 +46,7 @@ class Joint(struct.PyTreeNode):
         is_new: Which labels have no rows.
     """
 
-    n_labels: int = static()
+    n_labels: int = struct.field(pytree_node=False)
     slope: Any
     offsets: Any
     log_size_weights: Any
@@ -91,7 +91,7 @@ class Joint(struct.PyTreeNode):
             limits = size_limits(self.n_labels, min_labels, max_labels)
             best = jax.vmap(partial(self._best_prefix, cost, limits))
             return map_blocks(best, found, rows_per_block(2 * len(self.log_size_weights) ** 3))
-        options = {"cost": cost, "min_labels": min_labels, "max_labels": max_labels}
+        options: Any = {"cost": cost, "min_labels": min_labels, "max_labels": max_labels}
         is_exact = isinstance(cost, costs.Prices | costs.Hamming | costs.FBeta)
         n_sets = 8 if is_exact else decision.N_DRAWS * (1 if cost.has_matmul_form else 8)
         return self._each_row(partial(decision.decide, **options), found, rules, n_sets)
@@ -108,11 +108,14 @@ class Joint(struct.PyTreeNode):
         # The boosts learn a hierarchy only by favouring seen sets, which worsens the marginals.
         has_marginals = self.has_marginals and not (rules and rules.implies)
         adjusted = jnp.where(logits > logit(self._floor) + 1e-3, self._adjusted(logits), logits)
-        no_sets = jnp.zeros((1, len(logits))), jnp.full(1, -1e30)
+        sets, log_boosts = self.sets, self.log_boosts
+        if sets is None:
+            sets, log_boosts = jnp.zeros((1, len(logits))), jnp.full(1, -1e30)
         return Distribution(
             self._within_limits(adjusted if self.sets is None else self._adjusted(logits)),
             jnp.exp(self.log_size_weights),
-            *(no_sets if self.sets is None else (jnp.asarray(self.sets, float), self.log_boosts)),
+            jnp.asarray(sets, float),
+            log_boosts,
             marginals=None if has_marginals else jax.nn.sigmoid(logits),
             rules=rules,
         )

@@ -113,7 +113,9 @@ class Stack(struct.PyTreeNode):
 
     def __call__(self, evidence: dict[str, Any]) -> Candidates:
         """Each row's candidates, from each member's evidence."""
-        scores = jnp.dstack([evidence[name] for name in self.members]) if self.members else None
+        scores: Any = (
+            jnp.dstack([evidence[name] for name in self.members]) if self.members else None
+        )
         if self.regression is not None:
             logits = self.regression(scores)
             found = Candidates(jnp.tile(jnp.arange(logits.shape[1]), (len(logits), 1)), logits)
