@@ -1,4 +1,5 @@
 import importlib
+import os
 import subprocess
 import sys
 
@@ -56,3 +57,23 @@ def test_unknown_names_are_refused():
     assert not hasattr(mlemb, "Facle")
     with pytest.raises(ValueError, match=r"Unknown method 'fable'.*facle"):
         registry.create("fable")
+
+
+FORKED = """
+import os, warnings, numpy as np, mlemb
+warnings.simplefilter("ignore")
+model = mlemb.PLST().fit(np.eye(9), np.eye(9))
+model.predict(np.eye(9))
+if not os.fork():
+    try:
+        model.predict(np.eye(9))
+    except RuntimeError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_an_error_and_does_not_hang(start):
+    assert "after the fork" in start("-c", FORKED).communicate(timeout=120)[0]

@@ -18,20 +18,26 @@ def fit(
     """Fit to the members' out-of-fold evidence ``[n, L, E]``, with a weight for every cell.
 
     Returns:
-        The regression, its log odds for these rows, and each member's own log loss.
+        The regression, its log odds for each cell as if it had not seen that one, and each
+        member's own log loss.
     """
     losses = {name: mean_loss(each.mean(-1), labels, weights) for name, each in scores.items()}
     columns = np.dstack(list(scores.values()))
     # Evidence that is the same in every row, as for a label without trees, does not count.
     mask = np.ptp(columns, axis=0) > 0
     mask |= ~mask.any(1, keepdims=True)
-    regression, logits = _from(mask.any(0), Regression(prior, mask), columns, labels, weights)
+    regression, logits, pulls = _from(
+        mask.any(0), Regression(prior, mask), columns, labels, weights
+    )
     if mean_loss(logits, labels, weights) > min(losses.values()):
         # The penalty held it too near the members' mean. From the best one it can only gain.
         best = np.repeat(np.array([*losses.values()]), [a.shape[2] for a in scores.values()])
         start = best == best.min()
-        regression, logits = _from(start, Regression(prior, mask | start), columns, labels, weights)
-    return regression, logits, losses
+        regression, logits, pulls = _from(
+            start, Regression(prior, mask | start), columns, labels, weights
+        )
+    # Taking off all of a cell's pull would turn its log odds against its label.
+    return regression, logits - pulls / 2, losses
 
 
 def mean_loss(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
@@ -41,7 +47,7 @@ def mean_loss(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> fl
 
 def _from(
     start: np.ndarray, blank: Regression, columns: np.ndarray, y: np.ndarray, weights: np.ndarray
-) -> tuple[Regression, np.ndarray]:
+) -> tuple[Regression, np.ndarray, np.ndarray]:
     """With no data to say otherwise, the result is the mean of the columns of ``start``."""
     terms, own_terms = blank.terms(columns, np)
     shared = np.array([*start / start.sum(), 0, 1, 1, 0, 0], np.float32)
@@ -49,15 +55,17 @@ def _from(
     chances = np.clip(expit(logits) / _LIKELY + y, min(_SAMPLED_CELLS / y.size, 1), 1)
     cells = np.random.default_rng(0).random(y.shape, np.float32) < chances
     flat = (a[cells][None] for a in (terms, logits, y, weights / chances))
-    shared += _logistic([_SHARED_PENALTY] * len(shared), *flat)[0][0]
-    logits = terms @ shared
+    moves, _, fitted = _logistic([_SHARED_PENALTY] * len(shared), *flat)
+    logits, pulls = terms @ (shared := shared + moves[0]), np.zeros(y.shape, np.float32)
+    pulls[cells] = fitted[0] * chances[cells]
 
     penalty = [_LABEL_PENALTY] * (len(start) + 1) + [_BIAS_PENALTY]
     own = np.zeros((len(blank.prior), len(penalty)), np.float32)
     frequent = np.argsort(-blank.prior, kind="stable")[:_MOST_OWN]
     by_label = (a.swapaxes(0, 1)[frequent] for a in (own_terms, logits, y, weights))
-    own[frequent], logits.T[frequent] = _logistic(penalty, *by_label)
-    return blank.replace(shared=shared, own=own), logits
+    own[frequent], logits.T[frequent], fitted = _logistic(penalty, *by_label)
+    pulls.T[frequent] += fitted
+    return blank.replace(shared=shared, own=own), logits, pulls
 
 
 def _log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -66,13 +74,14 @@ def _log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _logistic(
     penalty: list[float], terms: np.ndarray, logits: np.ndarray, y: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Ridge-penalised logistic regressions by Newton's method, with a short line search.
 
     Each of m regressions has terms ``[n, d]``, and adds to its own log odds ``[n]``.
 
     Returns:
-        The coefficients ``[m, d]``, and the log odds with them ``[m, n]``.
+        The coefficients ``[m, d]``, the log odds with them ``[m, n]``, and about how far each
+        cell has pulled its own.
     """
 
     def loss(w: np.ndarray, logits: np.ndarray) -> np.ndarray:
@@ -98,4 +107,5 @@ def _logistic(
                 break
         if np.all(is_short | waiting):
             break
-    return w, logits
+    leverage = np.sum(terms @ np.linalg.inv(hessian).astype(np.float32) * terms, -1)
+    return w, logits, leverage * weights * (y - expit(logits))

@@ -31,6 +31,7 @@ from mlemb.methods._shared import unknown_labels_error
 from mlemb.rules import Graph, Rules
 from mlemb.training import Report, TrainingData
 from mlemb.training.data import as_inputs
+from mlemb.training.forking import refuse_if_forked
 from mlemb.training.loop import Progress
 
 _PROGRESS_AFTER_SECONDS = 3
@@ -230,6 +231,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         features: Features | None = None,
         groups: Any = None,
     ) -> Sample:
+        refuse_if_forked()
         check_settings(self, self._rules)
         groups = notes_of(X).groups if groups is None else groups
         X, sparse = self._check_features(X, features), self._takes_sparse_labels
@@ -406,6 +408,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _host_rows(self, X: Any) -> Any:
         """Checked rows for the program to scale, or else transformed ones, as ``Inputs``."""
+        refuse_if_forked()
         fit = self._fitted
         features, X = fit.features, self._check_features(X, fit.features)
         if fit.host_parts:

@@ -59,7 +59,13 @@ def from_probabilities(
     as_given = Regression(np.full(n, 0.5), np.ones((n, 1), bool), np.eye(6)[0], np.zeros((n, 3)))
     decoder = LeastCost(Stack(("given",), n, as_given), joint)
     fit = Fit(Unscaled(), {"given": PureModel(_as_column, None)}, decoder)
-    return run(fit, predictor(fit, method, goal, **options), logit(p), 8 * n, as_sparse)
+    return run(
+        fit,
+        predictor(fit, method, goal, **options),
+        logit(p.clip(1e-12, 1 - 1e-7)),
+        8 * n,
+        as_sparse,
+    )
 
 
 def _as_column(_: None, logits: Array) -> Array:

@@ -210,7 +210,7 @@ class MinCostClassifier(CostSensitive):
 
         Returns:
             ``row``, the position in ``X``; the ``label``; its ``given`` value, 0 or 1; and the
-            ``probability`` that this is wrong, if a tenth of all tags are.
+            ``probability`` that this is wrong.
         """
         most = k if k is None else check_count(k, "k")
         found, p = self._out_of_fold("label_issues", ValueError)
@@ -328,7 +328,7 @@ class MinCostClassifier(CostSensitive):
         if (notes := notes_of(X)).stand_ins:
             decode = super()._decode
             p = sum(decode(each, "probabilities", Goal()) for each in notes.stand_ins)
-            p = np.clip(p / len(notes.stand_ins), 1e-7, 1 - 1e-7)
+            p /= len(notes.stand_ins)
             better = from_probabilities(self._decoder.joint, p, asked, goal, **options)
             found = jax.tree.map(partial(_with_rows, notes.blank_rows), found, better)
         decides = method == "predict" or method.startswith("decide")
@@ -372,6 +372,18 @@ class MinCostClassifier(CostSensitive):
         p = np.full((len(found.rows), n_labels + 1), max(joint.rest / n_labels, 1e-12))
         np.put_along_axis(p, found.indices, expit(found.logits), 1)
         return found, p[:, :-1]
+
+    def _held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Shuffled rows and their out-of-fold probabilities, of the kind that it gives from now on.
+
+        Those are the stack's, since the joint model has counted these rows' own label sets.
+        """
+        joint = self._decoder.joint.replace(has_marginals=False)
+        self.fit_ = replace(self.fit_, decoder=self._decoder.replace(joint=joint))
+        found, p = self._out_of_fold("Triage", ValueError)
+        return found.rows, _within(
+            from_probabilities(joint, p, "probabilities", Goal(rules=self._graph))
+        )
 
     def _goal(self, cost: CostLike | None = None) -> Goal:
         cost, sets = self.cost if cost is None else cost, self._decoder.joint.sets

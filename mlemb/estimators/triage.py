@@ -44,9 +44,12 @@ _RULES = {
     "precision": either(_FRACTION, None),
     "recall": either(_FRACTION, None),
     "confidence": _FRACTION,
-    "calibration_fraction": _FRACTION,
+    "calibration_fraction": either(_FRACTION, None),
     "row_limit": either(COUNT, None),
 }
+_HELD_OUT = 0.3
+# A recall that is hard to prove costs some referrals, but such a precision costs all acceptances.
+_RISK_SHARES = {"precision": 0.75, "recall": 0.25}
 _SEARCHES = {"precision": risk_control.for_precision, "recall": risk_control.for_recall}
 
 
@@ -64,7 +67,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         precision: At least this share of the accepted labels is true. None accepts nothing.
         recall: At least this share of the true labels is not rejected. None rejects nothing.
         confidence: The probability that both promises hold.
-        calibration_fraction: The share of rows held out from the classifier's fit.
+        calibration_fraction: The share of rows held out from the classifier's fit, by default 0.3.
+            ``MinCostClassifier`` by default needs none: its out-of-fold scores are tested.
         row_limit: The most labels of a row that are accepted. In the recall, a row with more true
             labels counts as that many. By default it is the most that any row has.
         random_state: Seeds the split, and the classifier if that has no seed.
@@ -84,7 +88,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     precision: float | None = 0.9
     recall: float | None = 0.9
     confidence: float = 0.9
-    calibration_fraction: float = 0.3
+    calibration_fraction: float | None = None
     row_limit: int | None = None
     random_state: Any = None
 
@@ -192,16 +196,19 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         shuffled, tested = random.permutation(n), np.zeros(ids.max() + 1, int)
         tested[ids[shuffled]] = shuffled
         held_out = random.permutation(tested)
-        if isinstance(self.estimator, FrozenEstimator):
-            self.estimator_ = self.estimator.estimator
-        else:
-            held_out = held_out[: round(self.calibration_fraction * len(held_out))]
+        is_frozen, training = isinstance(self.estimator, FrozenEstimator), np.arange(n)
+        has_folds = hasattr(last_step(self.estimator), "_held_out_scores") and not is_frozen
+        has_folds &= self.calibration_fraction is None
+        if not (is_frozen or has_folds):
+            share = self.calibration_fraction or _HELD_OUT
+            held_out = held_out[: round(share * len(held_out))]
             training = np.flatnonzero(~np.isin(ids, ids[held_out]))
             if not len(held_out) or not len(training):
-                raise ValueError(
-                    f"{len(tested)} {'rows' if len(tested) == n else 'groups'} are too few to hold "
-                    f"out {self.calibration_fraction:.0%}."
-                )
+                unit = "rows" if len(tested) == n else "groups"
+                raise ValueError(f"{len(tested)} {unit} are too few to hold out {share:.0%}.")
+        if is_frozen:
+            self.estimator_ = self.estimator.estimator
+        else:
             model = seeded(clone(self.estimator), random.randint(2**31 - 1))
             routed = {} if given is None else as_fit_argument(model, "groups", given[training])
             self.estimator_ = model.fit(take(X, training), take(y, training), **routed)
@@ -209,7 +216,12 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
             kind = type(last_step(self.estimator_)).__name__
             raise ValueError(f"{kind} has no predict_proba or decision_function.")
         self.row_limit_ = int(self.row_limit or np.sum(labels == 1, 1).max(initial=1))
-        self.calibration_scores_ = self._checked(label_scores(self.estimator_, take(X, held_out)))
+        if has_folds:
+            scored, scores = last_step(self.estimator_)._held_out_scores()
+            held_out, scores = scored[kept := np.isin(scored, held_out)], scores[kept]
+        else:
+            scores = label_scores(self.estimator_, take(X, held_out))
+        self.calibration_scores_ = self._checked(scores)
         self.calibration_labels_ = labels[held_out].astype(np.float16)
         findings = self._findings()
         self.accept_from_, self.reject_below_, self.max_accepted_ = _thresholds(findings)
@@ -222,7 +234,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         return {name: self._finding(name, target) for name, target in self._targets.items()}
 
     def _finding(self, name: str, target: float, scores: Any = None) -> risk_control.Finding:
-        labels, risk = self.calibration_labels_, (1 - self.confidence) / len(self._targets)
+        share = _RISK_SHARES[name] / sum(_RISK_SHARES[each] for each in self._targets)
+        labels, risk = self.calibration_labels_, share * (1 - self.confidence)
         if scores is None:
             scores = self._calibration_scores
             scores = (self._acceptable(scores) if name == "precision" else scores)[

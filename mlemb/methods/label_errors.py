@@ -13,7 +13,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-_N_FOLDS, _N_STEPS, _ERROR_RATE = 5, 40, 0.1
+_N_FOLDS, _N_STEPS = 5, 40
+_SLIPS, _UNSEEN = 0.03, 0.1
 _MOST_CONDITIONS, _N_SIZES = 128, 3
 _PAIR_PENALTY, _SHARED_PENALTY = 2.0, 5.0
 
@@ -41,11 +42,17 @@ def conditional_logits(labels: np.ndarray, p: np.ndarray, weights: np.ndarray) -
 def chances_of_error(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """How likely each given label is wrong, from its ``conditional_logits``.
 
-    A rare label is unlikely in every row, even where it is right. So a given 1 is doubted as far as
-    its row makes it less likely than it is anywhere, and a 0 as far as a 1 is likely.
+    A rare label is unlikely in every row, even where it is right. So the odds of a wrong 1 are those
+    of a slip, which follow the label's frequency, against those of a true one: what the row says,
+    and a share for what no feature shows. Slips that hit all labels alike show in the rarest.
     """
-    prior = (np.sum(labels == 1, 0) + 0.5) / (np.sum(~np.isnan(labels), 0) + 1)
-    return expit(logit(_ERROR_RATE) + np.where(labels == 1, np.log(prior) - logits, logits))
+    counts, n = np.sum(labels == 1, 0), np.sum(~np.isnan(labels), 0) + 1
+    odds, prior = np.exp(np.clip(logits, -30, 30)), (counts + 0.5) / n
+    among_unlikely = np.nanmean(labels[logits <= np.median(logits)])
+    noise = np.clip(np.min((counts - 2 * np.sqrt(counts)) / n), 0, among_unlikely)
+    of_one = (noise + _SLIPS * prior) / (np.maximum(odds - noise, odds / 4) + _UNSEEN * prior)
+    odds = np.where(labels == 1, of_one, (noise + _SLIPS) * odds)
+    return odds / (1 + odds)
 
 
 def _logits(

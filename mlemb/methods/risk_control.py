@@ -15,12 +15,14 @@ still. All this runs on the host, in float64, on rows in random order.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import bdtrc, ndtr
 
 _N_THRESHOLDS = 256
 _PILOT_SHARE = 0.2
 _LARGEST_STAKE = 0.9
 _NEARLY = 0.97
+# The exact test has this share of the risk, and starts where these shares of the rows have a cell.
+_EXACT_SHARE, _EXACT_STARTS = 0.4, (0.12, 0.33)
 _MOST_ACCEPTED = (64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 1)
 
 
@@ -54,9 +56,40 @@ def for_precision(
     """The lowest threshold found at which the cells that reach it have the target precision.
 
     Precision need not rise with the threshold, so the thresholds are tested in a fixed order, up to
-    the first failure. The first rows are not tested. They choose how many cells of a row may be
-    accepted, and the order: down from the threshold that is easiest to prove. They may err, so half
-    of the risk starts at a higher one, and joins the rest if it gets there.
+    the first failure. Two tests share the risk, and the one that accepts more is taken.
+    """
+
+    def n_accepted(found: Finding) -> int:
+        threshold = np.inf if found.threshold is None else found.threshold
+        return int(np.sum(best_few(scores, found.most) >= threshold))
+
+    by_bets = _by_betting(labels, scores, target, (1 - _EXACT_SHARE) * risk, limit)
+    return max(by_bets, _of_best_cells(labels, scores, target, _EXACT_SHARE * risk), key=n_accepted)
+
+
+def _of_best_cells(labels: np.ndarray, scores: np.ndarray, target: float, risk: float) -> Finding:
+    """With one cell a row the hits are binomial, and that exact test needs far fewer rows."""
+    best = best_few(scores, 1)
+    is_tested = np.isfinite(best) & ~np.isnan(labels)
+    grid = _spread(np.sort(best[is_tested]))[::-1]
+    counts, hits = (
+        _reaching(best[cells][None], grid)[0] for cells in (is_tested, is_tested & (labels == 1))
+    )
+    p_values, last, share = bdtrc(hits - 1, counts.astype(int), target), -1, 0.0
+    for start in np.searchsorted(counts, len(labels) * np.array(_EXACT_STARTS)):
+        share = share * (last >= start - 1) + risk / len(_EXACT_STARTS)
+        if n_passed := _n_passed(p_values[start:], share):
+            last = max(last, start + n_passed - 1)
+    return Finding(float(grid[last]), most=1) if last >= 0 else Finding(None)
+
+
+def _by_betting(
+    labels: np.ndarray, scores: np.ndarray, target: float, risk: float, limit: int
+) -> Finding:
+    """The first rows are not tested, but choose how many cells of a row may be accepted.
+
+    They also choose the order: down from the threshold that is easiest to prove. They may err, so
+    half of the risk starts at a higher one, and joins the rest if it gets there.
     """
     n_pilot = int(np.ceil(_PILOT_SHARE * len(labels)))
 

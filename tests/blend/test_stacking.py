@@ -16,7 +16,7 @@ def test_newtons_method_finds_scikit_learns_solution():
     weights = rng.random(2000)
     problem = LOGITS[None], np.zeros((1, 2000)), Y[None, :, 0], weights[None]
     exact = LogisticRegression(C=0.1, fit_intercept=False, tol=1e-10).fit(LOGITS, Y[:, 0], weights)
-    np.testing.assert_allclose(stacking._logistic(*problem, [10.0] * 5)[0], exact.coef_, atol=1e-3)
+    np.testing.assert_allclose(stacking._logistic([10.0] * 5, *problem)[0], exact.coef_, atol=1e-3)
 
 
 def test_a_miscalibrated_member_is_corrected_and_noise_is_ignored():
