@@ -97,7 +97,11 @@ class _Problem:
         usual = np.quantile(counts / np.maximum(known.mean(1), 0.25), 0.998, method="higher")
         # A decision's work grows with the cube of the largest size, so one odd row must not set it.
         largest = min(int(usual + 11) // 8 * 8, n_labels)
-        most = np.clip(_MOST_CELLS // max(width, largest**2), _MOST_ROWS // 8, _MOST_ROWS)
+        most = np.clip(
+            _MOST_CELLS // (4 * width + largest**2 + _MOST_SETS * bool(sample)),
+            _MOST_ROWS // 8,
+            _MOST_ROWS,
+        )
         kept = np.linspace(0, n - 1, min(n, most)).astype(int)
         rows, known, counts = rows.take(kept), known[kept], counts[kept]
         logits, truth, weights = (

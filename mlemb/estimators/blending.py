@@ -53,10 +53,6 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
         sample = sample.take(np.sort(some[: model.plan_.n_rows]))
     features, X = _read(model, sample, members)
     sample = with_folds(model.plan_, sample.replace(X=X), model.seed_)
-    by_group = (
-        sample.weights if sample.groups is None else np.bincount(sample.groups, sample.weights)
-    )
-    model.n_effective_rows_ = float(by_group.sum() ** 2 / (by_group @ by_group))
     names = dual = None
     if getattr(features, "n_texts", 0):
         names = Names.of(features, model.descriptions_, X)
@@ -66,9 +62,10 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
     members = {name: _made(model, m, names) for name, m in members.items() if name not in PROPOSING}
     with model._progress() as progress:
         task = model.seed_, model.plan_, sample
-        return features, fitting.combine(
-            *task, fitting.fit_members(*task, members, dual, names, progress)
-        )
+        fitted = fitting.combine(*task, fitting.fit_members(*task, members, dual, names, progress))
+    n_groups = np.inf if sample.groups is None else sample.groups.max() + 1
+    model.n_effective_rows_ = float(min(fitted.calibration.weights.sum(), n_groups))
+    return features, fitted
 
 
 def with_folds(plan: Plan, sample: Sample, seed: int) -> Sample:

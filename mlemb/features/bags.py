@@ -43,7 +43,7 @@ def weigh(X: Any, shares: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, .
     words = in_bag & is_word & (filled > 0)
     usual, is_rare = sizes < 1000 * typical[columns], np.bincount(columns, None, len(filled)) < 10
     mean = share(sizes * usual)[words] / share(usual)[words]
-    factor[words] = (1 - np.log(filled[words])) ** _IDF_POWER / _blurred(mean, is_rare[words])
+    factor[words] = (1 - np.log(filled[words])) ** _IDF_POWER / _blurred(mean, filled[words])
     if is_amount.any():
         common = np.exp(np.average(np.log(typical), weights=filled * is_amount))
         # Among amounts, a column with few values or none is taken to be like the others.
@@ -53,10 +53,10 @@ def weigh(X: Any, shares: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, .
     return in_bag, is_amount, factor
 
 
-def _blurred(means: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
-    """The mean of a few cells would give them away, so it is kept only to within a factor of 2."""
-    common = np.exp(np.log(means).mean()) if len(means) else 1
-    return np.where(is_rare, common * 2 ** np.round(np.log2(means / common)), means)
+def _blurred(means: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """The mean of a few cells would give them away, so each is kept only to within a tenth."""
+    common = np.exp(filled @ np.log(means) / (filled.sum() or 1))
+    return common * 2 ** (np.round(4 * np.log2(means / common)) / 4)
 
 
 def _is_normalised(X: sp.csr_array, columns: np.ndarray, shares: np.ndarray) -> bool:

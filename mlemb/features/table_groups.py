@@ -36,7 +36,7 @@ def find(columns: dict[str, pd.Series], kinds: dict[str, str], y: Any) -> str | 
         at = at[:: -(-len(at) // _MOST_PAIRS)]
         pairs = order[at], order[at + 1], np.random.default_rng(0).permutation(order[at + 1])
         labels = _label_gaps(y, *pairs)
-        if not is_owner and (labels > 0.7 or len(codes) > _MOST_ROWS_EACH * codes.max()):
+        if not is_owner and (labels > 0.35 or len(codes) > _MOST_ROWS_EACH * codes.max()):
             continue
         gaps = [_gaps(column, *pairs) for other, column in columns.items() if other != name]
         if (is_owner and labels < 0.85) or np.median([*filter(np.isfinite, gaps), 1]) < 0.75:

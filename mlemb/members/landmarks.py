@@ -24,12 +24,13 @@ def basis_of(data: TrainingData, most: int) -> Basis:
     x, real = data.features, np.flatnonzero(data.weights)
     X = to_scipy(x) if isinstance(x, SparseRows) else np.asarray(x)
     count, filled = min(data.n_rows // _MIXED, most), (X != 0).sum(0)
-    some = X[np.random.default_rng(0).permutation(real)[: _MIXED * count]]
+    chosen = np.random.default_rng(0).permutation(real)[: _MIXED * count]
+    some, owners = X[chosen], chosen if data.groups is None else data.groups[chosen]
     ranges = some.max(0) - some.min(0)
     ranges = (ranges.toarray() if sp.issparse(ranges) else ranges).ravel()
     step = np.ldexp(np.float32(1), np.frexp(ranges / _LEVELS)[1] - 1)
     # Padding repeats landmarks, which changes nothing.
-    means = _means(some)[np.arange(count) % max(some.shape[0] // _MIXED, 1)]
+    means = _means(some, owners)[np.arange(count) % max(some.shape[0] // _MIXED, 1)]
     points = np.rint(means * ((filled >= _FEWEST_FILLED) / step)) * step
     if isinstance(x, SparseRows):
         points = SparseRows.from_scipy(points, multiple=_MIXED * x.values.shape[1])
@@ -38,10 +39,10 @@ def basis_of(data: TrainingData, most: int) -> Basis:
     return Basis(points, np.sort(columns).astype(np.int32))
 
 
-def _means(X: Any) -> Any:
-    """Each row that is still free takes the nearest free ones, its duplicates last."""
+def _means(X: Any, owners: np.ndarray) -> Any:
+    """Each free row takes the nearest free ones, its duplicates and its group last."""
     n, distances = X.shape[0], euclidean_distances(X, squared=True)
-    distances[distances <= 1e-5 * distances.mean()] = 1e30
+    distances[(distances <= 1e-5 * distances.mean()) | (owners == owners[:, None])] = 1e30
     size, groups, taken = min(_MIXED, n), list[Any](), np.zeros(n, np.float32)
     for row in range(n):
         if not taken[row] and len(groups) < n // size:

@@ -81,7 +81,12 @@ class Network(Member):
 
     def evidence(self, x: Features) -> Array:
         """The mean log odds of the networks and of the regressions, shape ``[n, L, 2]``."""
-        return jax.vmap(lambda params: _logits(params, self.prior, x))(self.params).mean(0)
+        each = jax.vmap(lambda params: _logits(params, self.prior, x))(self.params)
+        outputs, linear = jax.tree.map(lambda a: a.mean(0), each)
+        if linear is None:
+            return outputs
+        others = jnp.broadcast_to(jax.scipy.special.logit(self.prior), outputs.shape)
+        return jnp.dstack([outputs, others.at[:, _frequent(self.prior)].set(linear)])
 
 
 def _with_gain(params: Any, gain: Array) -> Any:
@@ -90,27 +95,32 @@ def _with_gain(params: Any, gain: Array) -> Any:
     return params | {"linear": jnp.vstack([gain * linear[:-1], _LINEAR_GAIN / 4 * linear[-1:]])}
 
 
+def _frequent(prior: Array) -> Any:
+    return slice(None) if len(prior) <= _LINEAR_LABELS else jax.lax.top_k(prior, _LINEAR_LABELS)[1]
+
+
 def _logits(
     params: Any, prior: Array, x: Features, key: Array | None = None, rate: Any = 0.0
-) -> Array:
+) -> tuple[Array, Any]:
+    """The network's for all labels, and the regression's for the frequent ones."""
     network, base = MLP((len(params["bias_0"]), len(prior))), jax.scipy.special.logit(prior)[None]
     outputs: Any = network.apply({"params": params}, dropout(key, x, rate), key, _HIDDEN_DROPOUT)
     if (linear := params.get("linear")) is None:
-        return outputs + base
-    lifts = matmul(x, linear[:-1]) + linear[-1:]
-    if len(prior) > _LINEAR_LABELS:
-        lifts = jnp.zeros_like(outputs).at[:, jax.lax.top_k(prior, _LINEAR_LABELS)[1]].set(lifts)
-    return jnp.dstack([outputs + base, lifts + base])
+        return outputs + base, None
+    return outputs + base, matmul(x, linear[:-1]) + linear[-1:] + base[:, _frequent(prior)]
 
 
 def _loss(params: Any, context: Any, batch: TrainingData, key: Array) -> tuple[Array, Terms]:
     prior, rate, share, gain = context
     labels, known = known_labels(batch.labels, batch.known)
-    logits = _logits(_with_gain(params, gain), prior, batch.features, key, rate)
-    errors = optax.sigmoid_binary_cross_entropy(logits, labels[..., None]).sum(-1)
+    both = _logits(_with_gain(params, gain), prior, batch.features, key, rate)
+    errors = sum(
+        jnp.sum(optax.sigmoid_binary_cross_entropy(logits, labels[:, at]) * known[:, at])
+        for logits, at in zip(both, (slice(None), _frequent(prior)), strict=True)
+    )
     penalty = _L2 * squared_norm([params["kernel_0"], params["kernel_1"]])
     penalty += (_LINEAR_GAIN / _LINEAR_SPREAD) ** 2 / 2 * squared_norm(params["linear"][:-1])
-    return jnp.sum(errors * known, 1).mean() + share * penalty, {}
+    return errors / len(labels) + share * penalty, {}
 
 
 _OBJECTIVE = Objective(_loss)

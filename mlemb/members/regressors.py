@@ -86,7 +86,7 @@ def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int
         data, ids = sample.to_data(), duplicates.held_together(sample, seed)
         groups = None if ids is None or not ids.any() else Groups.pack(ids, data.weights)
         targets = pad_rows(targets, data.n_rows)
-        basis = basis_of(data, kernel_ridge.Config().n_landmarks)
+        basis = basis_of(data.replace(groups=ids), kernel_ridge.Config().n_landmarks)
         model = _fit_kernel(seed, data.features, targets, data.weights, groups, basis)
         return PureModel(kernel_ridge.predict, jax.device_get(model))
     if regressor == "forest":

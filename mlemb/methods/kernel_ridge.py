@@ -341,7 +341,7 @@ def _ridge(
             hat = (_gram(phi.reshape(*shape, -1), inverse) + 1 / w.sum()) * w_rows.reshape(shape)[
                 :, None
             ]
-            kept = (1 + 1e-4) * jnp.eye(shape[1])[None] - hat
+            kept = (1 + 1e-6) * jnp.eye(shape[1])[None] - hat
             return together.solve(kept, gaps.reshape(*shape, -1)).reshape(gaps.shape)
 
         return residuals

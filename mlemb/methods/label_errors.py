@@ -42,9 +42,9 @@ def conditional_logits(labels: np.ndarray, p: np.ndarray, weights: np.ndarray) -
 def chances_of_error(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """How likely each given label is wrong, from its ``conditional_logits``.
 
-    A rare label is unlikely in every row, even where it is right. So the odds of a wrong 1 are those
-    of a slip, which follow the label's frequency, against those of a true one: what the row says,
-    and a share for what no feature shows. Slips that hit all labels alike show in the rarest.
+    A rare label is unlikely in every row, even where it is right. So a 1 is weighed as a slip,
+    whose rate follows the label's frequency, against what its row says and a share for what no
+    feature shows. Slips that hit all labels alike show in the rarest.
     """
     counts, n = np.sum(labels == 1, 0), np.sum(~np.isnan(labels), 0) + 1
     odds, prior = np.exp(np.clip(logits, -30, 30)), (counts + 0.5) / n

@@ -15,10 +15,11 @@ from mlemb.data.alignment import align_labels
 from mlemb.data.conversions import label_frame
 from mlemb.data.errors import DataError, Option
 from mlemb.data.selection import locate, select
-from mlemb.estimators.any_model import reads_text
+from mlemb.estimators.any_model import as_fit_argument, reads_text
 from mlemb.estimators.registry import METHODS
 from mlemb.estimators.triage import Triage
 from mlemb.features.table_encoder import TableEncoder
+from mlemb.features.table_groups import numbered
 from mlemb.functional import costs
 from mlemb.workflows import inputs, outputs
 from mlemb.workflows.building import build
@@ -151,17 +152,20 @@ def fit_dataset(
     data = _with_described(data, settings.get("descriptions"))
     if data.rules and settings.get("rules", False) is None:
         classifier.set_params(rules=data.rules)
+    ids = None
     if sp.issparse(data.X):
         model, X = classifier, without_nan(data.X)
     else:
         # Even a complete matrix gets the encoder, since a later file may have gaps.
         if groups is not None:
-            kinds = {**kinds, data.feature_names[select([groups], data.feature_names)[0]]: "group"}
+            column = data.X.iloc[:, select([groups], data.feature_names)[0]]
+            kinds, ids = {**kinds, column.name: "group"}, numbered(column)
         encoder = TableEncoder(dict(kinds) or None, keep_text=reads_text(classifier))
         model, X = make_pipeline(encoder, classifier), data.X
     if promises:
         model = Triage(model, random_state=settings.get("random_state") or 0, **promises)
-    return DatasetModel(model.fit(X, label_frame(data.Y, data.label_names)), data.layout)
+    routed = {} if ids is None else as_fit_argument(model, "groups", ids)
+    return DatasetModel(model.fit(X, label_frame(data.Y, data.label_names), **routed), data.layout)
 
 
 def _takes(method: str, setting: str) -> bool:

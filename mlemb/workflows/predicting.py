@@ -191,11 +191,10 @@ def _routes(model: DatasetModel, outputs: dict[str, Any]) -> Columns:
     """For a model with promises, what is suggested for review, and each row's status."""
     if (rows := outputs.get("suggested")) is None:
         return {}
-    names = model.labels
-    return {
-        "review": [[names[i] for i in row] for row in rows],
-        "status": ["review" if row else "done" for row in rows],
-    }
+    names, status = model.labels, ["review" if row else "done" for row in rows]
+    # A model without a threshold for whole rows has promised nothing of them.
+    found: Columns = {"review": [[names[i] for i in sorted(row)] for row in rows]}
+    return found | ({"status": status} if hasattr(model.triage, "done_below_") else {})
 
 
 def _tags(model: DatasetModel, outputs: dict[str, Any]) -> list[list[str]]:

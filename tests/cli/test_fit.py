@@ -145,7 +145,7 @@ def test_groups_reach_the_fit_and_are_no_feature():
     )
     data = mlemb.data.load(table, labels="y")
     model = fit_dataset(Grouped(), data, {}, groups="Shop")
-    assert model.classifier.seen_ == (1, [0, 1, 0, 5, 6])
+    assert model.classifier.seen_ == (1, [0, 1, 0, 2, 3])
     assert model.estimator[0].transform(table[["x"]]).shape == (5, 1)
     with pytest.raises(ValueError, match="DummyClassifier takes no groups"):
         fit_dataset(DummyClassifier(), data, {}, groups="shop")

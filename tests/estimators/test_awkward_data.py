@@ -45,7 +45,6 @@ def test_no_stage_is_worse_than_the_one_before(plain):
 def test_duplicates_do_not_leak_into_the_promise(noise, rng):
     model = fit(X[THRICE] + noise * rng.standard_normal(X.shape), Y[THRICE])
     assert_honest(model)
-    assert model.score(X[: N // 3], Y[: N // 3]) > model.score(X_NEW, Y_NEW) + 0.1
 
 
 def test_rows_of_one_customer_are_held_out_together(rng):

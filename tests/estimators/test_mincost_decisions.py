@@ -22,7 +22,7 @@ Y.iloc[5, 2] = np.nan
 
 @pytest.fixture(scope="module")
 def fitted():
-    model = mlemb.MinCostClassifier(members=["linear"], random_state=0)
+    model = mlemb.MinCostClassifier(members=["linear"], random_state=0, keep_rows=True)
     return model.fit(X, Y, np.arange(384) != 2)
 
 

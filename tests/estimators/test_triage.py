@@ -99,8 +99,8 @@ def test_any_classifier_with_scores_and_the_same_seed_gives_the_same_model(model
 
 def test_unknown_labels_count_for_nothing():
     X, y = draw(1000, 0)
-    triage = Triage(FrozenEstimator(Given().fit(X, y)), row_limit=1, random_state=0)
-    wider = clone(triage).fit(np.c_[X, X + 9], np.c_[y, y * np.nan])
+    triage = Triage(FrozenEstimator(Given().fit(X, y)), row_limit=2, random_state=0)
+    wider = clone(triage).fit(np.c_[X, X - 99], np.c_[y, y * np.nan])
     triage.fit(X, y)
     assert (wider.accept_from_, wider.reject_below_) == (triage.accept_from_, triage.reject_below_)
 

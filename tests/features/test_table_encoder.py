@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
@@ -109,10 +108,10 @@ def test_a_row_is_encoded_alike_in_any_company_and_column_order():
 
 
 @pytest.mark.filterwarnings("ignore:.* blank in every column")
-def test_numbers_are_imputed_as_scikit_learn_does():
-    X = np.where(RNG.random((N, 1)) < 0.2, np.nan, RNG.normal(size=(N, 1)))
-    reference = SimpleImputer(strategy="median", add_indicator=True).fit(X[:40])
-    assert np.array_equal(TableEncoder().fit(X[:40]).transform(X), reference.transform(X))
+def test_a_missing_number_is_the_mean_of_the_ten_middle_ones():
+    X = np.append(np.arange(30.0) ** 2, np.nan)[:, None]
+    expected = np.c_[[*X[:30, 0], np.mean(X[10:20])], np.eye(31)[30]]
+    np.testing.assert_allclose(TableEncoder().fit_transform(X), expected)
 
 
 def test_text_gets_the_tf_idf_of_scikit_learn():
@@ -226,7 +225,7 @@ def test_films_are_predicted_better_than_by_any_constant(shared_data):
 def test_a_column_of_vectors_gives_its_numbers(form):
     vectors = np.random.default_rng(0).normal(size=(9, 4)).round(3)
     ours = encoded([*map(form, vectors), None])
-    np.testing.assert_array_equal(ours, np.c_[[*vectors, np.median(vectors, 0)], np.eye(10)[9]])
+    np.testing.assert_allclose(ours, np.c_[[*vectors, vectors.mean(0)], np.eye(10)[9]])
     with pytest.raises(ValueError, match="vectors of 4 numbers, but row 1 has"):
         encoded(list(map(form, vectors)), [form(vectors[0]), form(vectors[1, :3])])
 
@@ -259,7 +258,7 @@ def test_a_column_that_changes_its_type_is_read_or_named():
     assert encoded([True, False], ["no", "TRUE"])["c"].tolist() == [0, 1]
     with pytest.raises(ValueError, match=r"'c' was a number in training.*'low'"):
         encoded([1.5, 2.5], ["low", "high"])
-    with pytest.warns(UserWarning, match="'c' holds nothing that it held in training"):
+    with pytest.warns(UserWarning, match="'c' holds next to nothing that it held in training"):
         encoded(cycle("low", "high"), [1, 2])
 
 
