@@ -20,7 +20,7 @@ from mlemb.methods.mincost.distribution import SHORTLIST
 #   SHORTLIST labels                     No set is boosted, and sums run over the likeliest labels
 #   Kernel().config.max_exact rows       One kernel, spanned by that many rows, replaces the others
 #   kernel.MOST_FEATURES features        The kernels are all Gaussian and unweighted
-MANY_LABELS, MANY_CELLS = 1024, 2**23
+MANY_LABELS, MANY_CELLS = 1024, 2**25
 
 PROPOSING = ("dual", "index", "names")
 _FOLDS, _LARGEST_FOLD, _FEWEST_ROWS = 4, 8192, 512

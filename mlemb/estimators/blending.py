@@ -21,7 +21,7 @@ from mlemb.members.tuned import Tuned
 
 _FEWEST_GROUPS = 4
 # The log odds that a whole name in the text and a cosine of 1 are taken to add, before any fit.
-_MATCHES = {"mentions": (0, 4.0), "meanings": (-1, 12.0)}
+_MATCHES = {"mentions": (0, 12.0), "meanings": (-1, 24.0)}
 _NEEDS = {
     "ngrams": "raw text",
     "keywords": "raw text",
@@ -51,8 +51,15 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
     if model.plan_.n_rows < len(sample.weights):
         some = np.random.default_rng(model.seed_).permutation(len(sample.weights))
         sample = sample.take(np.sort(some[: model.plan_.n_rows]))
-    features, X = _read(model, sample, members)
-    sample = with_folds(model.plan_, sample.replace(X=X), model.seed_)
+    taught = _with_names(sample, model.descriptions_) if "mentions" in members else sample
+    features, X = _read(model, taught, members)
+    n, taught = len(sample.weights), taught.replace(X=X)
+    sample = with_folds(model.plan_, taught.take(np.s_[:n]), model.seed_)
+    added = np.arange(n, len(taught.weights))
+    taught = taught.replace(
+        fold=np.append(sample.fold, np.full(len(added), -1)),
+        groups=None if sample.groups is None else np.append(sample.groups, added),
+    )
     names = dual = None
     if getattr(features, "n_texts", 0):
         names = Names.of(features, model.descriptions_, X)
@@ -61,11 +68,29 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
         dual = dual.replace(training=dual.training.replace(data_parallel=bool(model.data_parallel)))
     members = {name: _made(model, m, names) for name, m in members.items() if name not in PROPOSING}
     with model._progress() as progress:
-        task = model.seed_, model.plan_, sample
-        fitted = fitting.combine(*task, fitting.fit_members(*task, members, dual, names, progress))
+        found = fitting.fit_members(
+            model.seed_, model.plan_, taught, members, dual, names, progress
+        )
+        fitted = fitting.combine(model.seed_, model.plan_, sample, found)
     n_groups = np.inf if sample.groups is None else sample.groups.max() + 1
     model.n_effective_rows_ = float(min(fitted.calibration.weights.sum(), n_groups))
     return features, fitted
+
+
+def _with_names(sample: Sample, descriptions: list[list[str]]) -> Sample:
+    """Rows of text alone, and after them each label's name as one more row that has that label."""
+    X, has_rows = sample.X, (sample.labels == 1).sum(0) > 0
+    named = [label for label, texts in enumerate(descriptions) if texts and has_rows[label]]
+    if X.table.shape[1] or sample.has_sparse_labels or not named:
+        return sample
+    texts = np.full((len(named), X.texts.shape[1]), "", object)
+    texts[:, 0] = [descriptions[label][-1] for label in named]
+    return Sample(
+        Documents(np.vstack([X.texts, texts]), np.zeros((len(X.texts) + len(named), 0))),
+        np.vstack([sample.labels, np.equal.outer(named, np.arange(len(descriptions)))]),
+        np.append(sample.weights, np.full(len(named), np.median(sample.weights))),
+        np.append(sample.positions, np.full(len(named), -1)),
+    )
 
 
 def with_folds(plan: Plan, sample: Sample, seed: int) -> Sample:

@@ -145,7 +145,8 @@ class Match(HostMember):
         lifts = self.replace(intercepts=0 * base).host_evidence(sample.X[held_out])
         # A label that only one fold has is on the list because a row of that fold has it.
         folds = range(sample.fold.max() + 1)
-        is_known = np.array([(sample.fold != k) @ (sample.labels == 1) for k in folds]) > 0
+        others = ((sample.fold != k) & (sample.positions >= 0) for k in folds)
+        is_known = np.array([rows @ (sample.labels == 1) for rows in others]) > 0
         evidence = base + (lifts - lifts.mean(0)) * is_known[sample.fold[held_out]]
         return self.replace(intercepts=base - lifts.mean(0)), evidence
 

@@ -35,7 +35,7 @@ class Sample(struct.PyTreeNode):
         labels: 0, 1, or NaN for unknown, shape ``(n, L)``. A CSR matrix of 0 and 1, if they are
             very many and every member ``takes_sparse_labels``.
         weights: Positive row weights.
-        positions: Where each row stood in the user's ``X``.
+        positions: Where each row stood in the user's ``X``, or -1 for a label's name as a row.
         groups: For rows that must stay in one fold, a number that they share; or None.
         fold: In a blend, the fold of each row, or -1 for one that is never held out.
     """

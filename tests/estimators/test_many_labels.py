@@ -28,7 +28,7 @@ def fit(X, y, sample_weight=None, **settings):
 
 @pytest.mark.parametrize(
     ("shape", "is_sparse"),
-    [((2049, 4096), True), ((2048, 4096), False), ((40_000, 1024), False)],
+    [((2049, 16_384), True), ((2048, 16_384), False), ((40_000, 1024), False)],
 )
 def test_from_which_size_the_labels_stay_sparse(shape, is_sparse):
     labels = label_checks.check_labels(sp.eye_array(*shape, dtype=bool), sparse=True)
