@@ -46,6 +46,15 @@ class Tokens(nn.Module):
         return x.reshape(len(x), -1)
 
 
+class Summed(nn.Module):
+    """Each pixel's place and value are one token, and a row is the sum of 64 embeddings."""
+
+    @nn.compact
+    def __call__(self, ids: Array) -> Array:
+        """Map ``[n, 64]`` to ``[n, 64]``."""
+        return nn.Embed(64 * 17, 64)(ids).sum(1)
+
+
 class Normed(nnx.Module):
     """A convolution with batch normalisation, dropout and a linear layer."""
 
@@ -65,6 +74,10 @@ ENCODERS = {
     "built-in": (lambda seed: None, lambda X: X),
     "linen CNN": (lambda seed: Cnn(), lambda X: X.reshape(-1, 8, 8)),
     "token ids": (lambda seed: Tokens(), lambda X: {"ids": np.round(16 * X).astype(int)}),
+    "summed tokens": (
+        lambda seed: Summed(),
+        lambda X: np.round(16 * X).astype(int) + 17 * np.arange(64),
+    ),
     "nnx, BatchNorm": (lambda seed: Normed(nnx.Rngs(seed)), lambda X: X.reshape(-1, 8, 8)),
 }
 

@@ -81,6 +81,8 @@ RULES: dict[str, Rule] = {
     "n_neighbors": COUNT,
     "n_steps": either(COUNT, None),
     "optimizer": (_is_optimizer, "an optax optimiser, a function that makes one, or its name"),
+    "parts": either((lambda v: isinstance(v, Mapping), "a dict of functions by name"), None),
+    "callback": either((callable, "a function of the step and the loss terms"), None),
     "patience": either(COUNT, None),
     "random_state": either((_is_seed, "a whole number below 2**32, or a RandomState"), None),
     "scale": FLAG,

@@ -42,23 +42,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--format", choices=tables.FORMATS, default="terminal", help="of the table")
     add("--ranks", action="store_true", help="add average ranks and significance tests")
+    add("--baseline", metavar="METHOD", help="add paired differences from it, with intervals")
     add("--post-hoc", choices=("wilcoxon", "nemenyi"), default="wilcoxon", help="test of --ranks")
     add("--output", metavar="CSV", help="also write each split's results to this file")
     options.add(parser, "--set --json --quiet --plugin")
 
 
-def main(*, json: bool, format: str, ranks: bool, post_hoc: str, **given: Any) -> int:
+def main(
+    *,
+    json: bool,
+    format: str,
+    ranks: bool,
+    post_hoc: str,
+    baseline: str | None = None,
+    **given: Any,
+) -> int:
     """Run the experiment. The status is 1 if a figure of the table lacks a run."""
-    if ranks and format == "csv" and not json:
-        raise ValueError("--ranks adds tables, and CSV holds only one. Use --json.")
+    if (ranks or baseline) and format == "csv" and not json:
+        raise ValueError("--ranks or --baseline adds tables, and CSV holds only one. Use --json.")
     results, rankings = experiments.compare(post_hoc=post_hoc if ranks else None, **given)
+    paired = results.differences(baseline).to_dict("records") if baseline else None
 
     import jax
 
     if jax.process_index() == 0 and json:
-        shared.print_json(_as_json(results, rankings))
+        shared.print_json(_as_json(results, rankings) | ({"differences": paired} if paired else {}))
     elif jax.process_index() == 0:
         _print_tables(results, rankings, format)
+        if paired:
+            print(f"\nLess {baseline}, with 95% intervals\n\n{shared.records(paired, format)}")
     return int(results.frame["test"].isna().any())
 
 

@@ -32,7 +32,7 @@ from mlemb.rules import Graph, Rules
 from mlemb.training import Report, TrainingData
 from mlemb.training.data import as_inputs
 from mlemb.training.forking import refuse_if_forked
-from mlemb.training.loop import Progress
+from mlemb.training.loop import Logged, Progress
 
 _PROGRESS_AFTER_SECONDS = 3
 _MIN_HELD_OUT = 8
@@ -81,6 +81,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
     # A method that draws nothing has no such setting, and must not use up global random numbers.
     random_state: Any = 0
     verbose: Any = False
+    callback: Any = None
     validation_fraction: float = 0.0
     rules: Rules | None = None
 
@@ -234,19 +235,20 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         refuse_if_forked()
         check_settings(self, self._rules)
         groups = notes_of(X).groups if groups is None else groups
-        X, sparse = self._check_features(X, features), self._takes_sparse_labels
+        X = self._check_features(X, features)
+        forms: Any = {"sparse": self._takes_sparse_labels, "soft": self._takes_soft_labels}
         if features is None:
             given, y = y, conversions.from_tags(y)
             if hasattr(y, "columns") and not hasattr(given, "columns"):
                 y = naming.with_described(y, getattr(self, "descriptions", None))
-            labels = label_checks.check_labels(y, sparse=sparse)
+            labels = label_checks.check_labels(y, **forms)
             self._describe_labels(y, labels)
             if (graph := self._graph) is not None:
                 label_checks.warn_of_broken_rules(labels, graph)
             self._draw_seed()
         else:
             y = self._same_labels(y)
-            labels = label_checks.check_labels(y, n_labels=self.n_labels_, sparse=sparse)
+            labels = label_checks.check_labels(y, n_labels=self.n_labels_, **forms)
         if X.shape[0] != (n := labels.shape[0]):
             raise ValueError(f"X has {X.shape[0]} rows, but y has {n}.")
         weights = validation.check_weights(sample_weight, n)
@@ -257,6 +259,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def _takes_sparse_labels(self) -> bool:
+        return False
+
+    @property
+    def _takes_soft_labels(self) -> bool:
         return False
 
     def _fit_transform(self, sample: Sample) -> tuple[Features, Any]:
@@ -295,6 +301,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             for name in list(jobs):
                 job = jobs.pop(name)
                 steps = progress if total == 1 else None
+                steps = steps if self.callback is None else Logged(self.callback, steps)
                 models[name] = jax.device_get(self._carry_out(job, steps))
                 if progress is not None and total > 1:
                     progress(len(models), total)
@@ -384,7 +391,9 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             order, ends = np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))
             if (size := ends[np.searchsorted(ends, size)]) > n / 2:
                 return sample, None
-        return sample.take(np.sort(order[size:])), sample.take(order[:size])
+        # With weight 0 in place of being removed, so that runs with other seeds share the rows.
+        is_kept = np.isin(np.arange(n), order[size:])
+        return sample.replace(weights=sample.weights * is_kept), sample.take(order[:size])
 
     @property
     def _fitted(self) -> Fit:

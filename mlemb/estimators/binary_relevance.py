@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from mlemb._settings import MODEL, Rule, either
+from mlemb._settings import MODEL, POSITIVE, Rule, either
 from mlemb.estimators.decoders import Threshold
 from mlemb.estimators.fit import Decoder, Job
 from mlemb.estimators.mixins import Probabilistic
@@ -20,6 +20,8 @@ from mlemb.methods import binary_relevance
 @dataclass(eq=False, repr=False)
 class BinaryRelevance(Probabilistic, Neural):
     """One independent classifier a label. Each learns from the rows in which its label is known.
+
+    The networks also take soft labels, from 0 to 1, and tags that are incomplete.
 
     Args:
         estimator: ``"network"`` or ``"linear"``, trained for all labels as one program, or a
@@ -43,6 +45,9 @@ class BinaryRelevance(Probabilistic, Neural):
         warm_start: Whether ``fit`` goes on from the weights and the scaling of the last fit.
         loss: ``"log"``, ``"focal"``, ``"asymmetric"``, or a JAX function of the labels and the
             logits that gives one value a label. Only the first gives probabilities.
+        labels_per_row: For tags that are incomplete, the mean number of true labels a row. A 0 or
+            a NaN then only says that the tag was not given.
+        callback: Called with the step and the loss terms, up to 50 times in a fit.
 
     Attributes:
         history_: The loss and each of its terms, by ``"step"``.
@@ -53,6 +58,7 @@ class BinaryRelevance(Probabilistic, Neural):
     _rules: ClassVar[dict[str, Rule]] = {
         "estimator": either(MODEL, "network", "linear"),
         "loss": either((callable, "a JAX function"), *binary_relevance.LOSSES),
+        "labels_per_row": either(POSITIVE, None),
     }
 
     estimator: Any = "network"
@@ -74,6 +80,8 @@ class BinaryRelevance(Probabilistic, Neural):
     encoder: Any = None
     warm_start: bool = False
     loss: Any = "log"
+    labels_per_row: float | None = None
+    callback: Any = None
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -97,6 +105,8 @@ class BinaryRelevance(Probabilistic, Neural):
 
     def configure(self, sample: Sample) -> binary_relevance.Config:
         """The settings as the pure method's config."""
+        if self.labels_per_row and self.loss != "log":
+            raise ValueError("labels_per_row brings its own loss. Leave out loss.")
         return binary_relevance.Config(
             l2=float(self.l2),
             dropout=float(self.dropout),
@@ -104,6 +114,7 @@ class BinaryRelevance(Probabilistic, Neural):
             hidden=() if self.estimator == "linear" else tuple(self.hidden),
             encoder=check_encoder(self.encoder),
             loss=self.loss,
+            labels_per_row=self.labels_per_row and float(self.labels_per_row),
         )
 
     @property
@@ -113,8 +124,9 @@ class BinaryRelevance(Probabilistic, Neural):
 
     def jobs(self, sample: Sample) -> dict[str, Job]:
         """None for a scikit-learn classifier."""
-        if not self._has_network() and self.encoder is not None:
-            raise ValueError("An encoder needs estimator='network' or 'linear', to train with.")
+        for name in ("encoder", "data_parallel", "labels_per_row", "callback"):
+            if not self._has_network() and getattr(self, name) not in (None, False):
+                raise ValueError(f"{name} needs estimator='network' or 'linear', to train with.")
         return super().jobs(sample) if self._has_network() else {}
 
     def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:
@@ -122,6 +134,21 @@ class BinaryRelevance(Probabilistic, Neural):
         if models:
             return super().assemble(sample, models)
         return {"model": PerLabel.fit(self.estimator, sample, self.seed_)}, Threshold()
+
+    @property
+    def _takes_soft_labels(self) -> bool:
+        return self._has_network()
+
+    def _usable(self, sample: Sample) -> Sample:
+        return super()._usable(self._as_given(sample))
+
+    def _usable_batch(self, sample: Sample) -> Sample:
+        return super()._usable_batch(self._as_given(sample))
+
+    def _as_given(self, sample: Sample) -> Sample:
+        return (
+            sample.replace(labels=np.nan_to_num(sample.labels)) if self.labels_per_row else sample
+        )
 
     def _has_network(self) -> bool:
         return isinstance(self.estimator, str)

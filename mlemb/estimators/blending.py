@@ -122,6 +122,12 @@ def _planned(model: Any, sample: Sample, started: float) -> tuple[Plan, dict[str
         raise ValueError(f"The member {impossible[0]!r} needs {_NEEDS[impossible[0]]}.")
     if model.fine_tune and "transformer" not in members:
         raise ValueError("fine_tune=True needs 'transformer' among the members.")
+    can_shard = proposes or model.fine_tune or any(isinstance(m, Member) for m in members.values())
+    if model.data_parallel and not can_shard:
+        raise ValueError(
+            f"data_parallel=True would do nothing, since {', '.join(members)} are fitted on the "
+            "host. Leave it out, or add 'network' to the members."
+        )
     fits_once = model.fine_tune or any(getattr(m, "fits_once", False) for m in members.values())
     seconds = model.time_limit and model.time_limit - (time.monotonic() - started)
     plan = make_plan(size, [*(given or ())], fits_once=fits_once, seconds=seconds)
@@ -178,4 +184,4 @@ def _made(model: Any, member: Any, names: Any) -> Any:
     vectors = (
         embed_names(model.text_model_, model.descriptions_) if all(model.descriptions_) else None
     )
-    return Tuned(model.text_model_, vectors, model.verbose)
+    return Tuned(model.text_model_, vectors, model.verbose, bool(model.data_parallel))

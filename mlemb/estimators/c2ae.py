@@ -41,6 +41,7 @@ class C2AE(Embedding, Neural):
         encoder: Your own network before this one: a linen or nnx module, or a
             ``networks.Encoder``. ``X`` then goes to it as it is.
         warm_start: Whether ``fit`` goes on from the weights and the scaling of the last fit.
+        callback: Called with the step and the loss terms, up to 50 times in a fit.
 
     Attributes:
         history_: The loss and each of its terms, by ``"step"``.
@@ -69,6 +70,7 @@ class C2AE(Embedding, Neural):
     random_state: Any = None
     encoder: Any = None
     warm_start: bool = False
+    callback: Any = None
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:

@@ -22,7 +22,7 @@ from mlemb.features.scaling import Scaler, for_later_rows
 from mlemb.features.tokens import TokenFeatures
 from mlemb.members import Sample, label_vectors
 from mlemb.members.regressors import PureModel
-from mlemb.methods import dual_encoder
+from mlemb.methods import _parts, dual_encoder
 
 _MOST_HELD_OUT, _UNTRAINED_COSINE = 1024, 0.5
 
@@ -56,6 +56,9 @@ class DualEncoder(Embedding):
         scale: Whether to scale features other than text.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
+        parts: Functions by name, in place of the ``"loss"``, the ``"sampler"`` of a step's labels,
+            or the ``"miner"`` of those false ones that count.
+        callback: Called with the step and the loss terms, up to 50 times in a fit.
 
     Attributes:
         history_: The loss, by ``"step"``.
@@ -97,6 +100,8 @@ class DualEncoder(Embedding):
     scale: bool = True
     verbose: bool | str = "auto"
     random_state: Any = None
+    parts: Any = None
+    callback: Any = None
 
     @property
     def label_vectors_(self) -> np.ndarray:
@@ -170,7 +175,16 @@ class DualEncoder(Embedding):
             pool_size=int(self.pool_size or usual.pool_size),
             hidden=tuple(self.hidden),
             encoder=validation.check_encoder(self.encoder),
+            parts=self._checked_parts(sample, self.pool_size or usual.pool_size),
         )
+
+    def _checked_parts(self, sample: Sample, pool_size: int) -> Any:
+        """Labels that all fit in one step are not sampled."""
+        is_sampled = sample.has_sparse_labels or (
+            self.n_labels_ > pool_size and not np.isnan(sample.labels).any()
+        )
+        used = {k: v for k, v in dual_encoder.PARTS.items() if k != "sampler" or is_sampled}
+        return _parts.checked(self.parts, used, self.n_labels_)
 
     def jobs(self, sample: Sample) -> dict[str, Job]:
         """The pure fit. Labels go as indices if a step scores only some of them."""
@@ -271,6 +285,7 @@ class DualEncoder(Embedding):
         config = model.config.replace(
             dropout=float(self.dropout),
             table_rate=float(self.table_rate),
+            parts=self._checked_parts(sample, model.config.pool_size),
             training=model.config.training.replace(learning_rate=float(self.learning_rate)),
         )
         key = jax.random.fold_in(jax.random.key(self.seed_), self.n_updates_)
@@ -283,6 +298,8 @@ class DualEncoder(Embedding):
         )
         if not np.isfinite(loss):
             raise self._divergence(self.n_updates_)
+        if self.callback is not None:
+            self.callback(self.n_updates_, {"loss": float(loss)})
         self._install(features, jax.device_get(model))
 
     def _use_tokens(self, tokens: TokenFeatures) -> None:

@@ -16,7 +16,7 @@ from mlemb.estimators.stream import Stream
 from mlemb.estimators.validation import check_cost, check_encoder
 from mlemb.functional.costs import CostLike
 from mlemb.members import Sample, rows
-from mlemb.methods import facle
+from mlemb.methods import _parts, facle
 from mlemb.methods._shared import distinct_sets
 from mlemb.training import Settings, TrainingData
 
@@ -67,6 +67,9 @@ class FaCLE(CostEmbedding, Neural):
             ``networks.Encoder``. ``X`` then goes to it as it is.
         warm_start: Whether ``fit`` goes on from the weights and the scaling of the last fit.
         rules: ``mlemb.Rules`` that every prediction obeys.
+        parts: Functions by name, in place of the ``"stress"`` or ``"regression"`` term, the
+            ``"sampler"`` of pairs, or the ``"miner"`` of near candidates. None removes a term.
+        callback: Called with the step and the loss terms, up to 50 times in a fit.
 
     Attributes:
         candidates_: The label sets that may be predicted, shape ``(U, L)``.
@@ -115,6 +118,8 @@ class FaCLE(CostEmbedding, Neural):
     encoder: Any = None
     warm_start: bool = False
     rules: Any = None
+    parts: Any = None
+    callback: Any = None
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -151,6 +156,9 @@ class FaCLE(CostEmbedding, Neural):
         regresses = self._uses_network() and not as_published
         # A stream's first batch does not tell how many rows there are.
         penalized = regresses and not self._is_streamed
+        unused = ["miner"] * (n_triples is not None or not self.alpha)
+        unused += ["regression"] * (not self.alpha and not self._uses_network())
+        used = {name: part for name, part in facle.PARTS.items() if name not in unused}
         return facle.Config(
             cost=check_cost(self.cost, sample.labels, self._names),
             alpha=float(self.alpha),
@@ -166,6 +174,7 @@ class FaCLE(CostEmbedding, Neural):
             input_dropout=self._input_dropout(sample.X) if regresses else None,
             penalty=min(1e-3, 1 / self._total(len(sample.labels))) if penalized else None,
             stretch=regresses and self.decoder == "nearest",
+            parts=_parts.checked(self.parts, used, self.n_labels_),
         )
 
     def assemble(self, sample: Sample, models: dict[str, Any]) -> tuple[dict[str, Any], Decoder]:

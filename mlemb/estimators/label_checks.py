@@ -23,11 +23,17 @@ _TAGS = (
 
 
 def check_labels(
-    y: Any, *, name: str = "y", n_labels: int | None = None, sparse: bool = False
+    y: Any,
+    *,
+    name: str = "y",
+    n_labels: int | None = None,
+    sparse: bool = False,
+    soft: bool = False,
 ) -> Any:
     """Return a 2-D array of 0, 1 and NaN, in the dtype that it came in where that is numeric.
 
-    With ``sparse``, very many labels that are all known come back as a CSR matrix.
+    With ``sparse``, very many labels that are all known come back as a CSR matrix. With
+    ``soft``, any value from 0 to 1 will do.
     """
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -60,11 +66,13 @@ def check_labels(
         hint = _hint_for_vector(labels, name) if labels.ndim == 1 else ""
         raise ValueError(f"{expected}, but its shape is {labels.shape}.{hint}")
     wrong = (labels != 0) & (labels != 1) & ~np.isnan(labels)
+    wrong &= ~((labels > 0) & (labels < 1) & soft)
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         value = labels[row, column]
         kind = "continuous value" if np.isfinite(value) and value % 1 else "value"
         hint = f" For labels of -1 and +1, pass {name} > 0." if value == -1 else ""
+        hint = " BinaryRelevance takes soft labels." if 0 < value < 1 else hint
         raise ValueError(
             f"{expected}, but row {row}, column {column} has the {kind} {value}.{hint}"
         )

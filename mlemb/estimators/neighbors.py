@@ -64,6 +64,7 @@ class LMkNN(Embedding):
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         random_state: Seeds everything in the fit.
         exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
+        callback: Called with the step and the loss terms, up to 50 times in a fit.
 
     Attributes:
         history_: The loss and each of its terms, by ``"step"``.
@@ -87,6 +88,7 @@ class LMkNN(Embedding):
     verbose: bool | str = "auto"
     random_state: Any = None
     exact_neighbors: bool = False
+    callback: Any = None
 
     def configure(self, sample: Sample) -> lmknn.Config:
         """The settings as the pure method's config."""

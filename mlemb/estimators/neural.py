@@ -51,7 +51,7 @@ class Neural(MultiLabelClassifier):
     encoder: Any = None
     warm_start: bool = False
     _stream: Stream | None = None
-    _is_streamed = False
+    _is_streamed = _is_one_pass = False
     # Whether the other hosts of a data-parallel fit have other rows.
     _has_share = False
 
@@ -91,6 +91,7 @@ class Neural(MultiLabelClassifier):
         """
         fresh, stream = copy.copy(self), None
         fresh._forget()
+        fresh._is_one_pass = self.n_steps is None
         with self._progress() as progress:
             for done, batch in enumerate(_in_turn(batches, self.n_steps), 1):
                 stream = stream or fresh._open(*batch)
@@ -104,6 +105,7 @@ class Neural(MultiLabelClassifier):
                 f"The batches ran out after {done} of the {self.n_steps} steps.", stacklevel=2
             )
         fresh._assemble_stream(stream)
+        fresh._is_one_pass = False
         self._become(fresh)
         return self
 
@@ -129,7 +131,7 @@ class Neural(MultiLabelClassifier):
 
     def _total(self, count: int) -> int:
         """A count over all hosts' shares."""
-        return sum(sharding.from_all_hosts(count)) if self._has_share else count
+        return int(sum(sharding.from_all_hosts(count))) if self._has_share else count
 
     def _usable(self, sample: Sample) -> Sample:
         if self.data_parallel and self._has_network() and jax.process_count() > 1:
@@ -143,7 +145,7 @@ class Neural(MultiLabelClassifier):
         return (sample, None) if self._total(held_out is None) else (kept, held_out)
 
     def _to_data(self, sample: Sample) -> training.TrainingData:
-        return shares.alike(sample.to_data()) if self._has_share else sample.to_data()
+        return shares.to_common_shape(sample.to_data()) if self._has_share else sample.to_data()
 
     def _carry_out(self, job: Job, progress: Progress | None) -> Any:
         if not self.data_parallel:
@@ -219,12 +221,14 @@ class Neural(MultiLabelClassifier):
                 "Raise n_steps, or leave it at None for a constant rate.",
                 stacklevel=3,
             )
-        if not stream.step(self.implementation, self._batch(stream, sample)):
+        if not (terms := stream.step(self.implementation, self._batch(stream, sample))):
             raise self._divergence(done + 1)
         self._note(stream, sample)
         self._stream = stream
         for name in _ASSEMBLED:
             self.__dict__.pop(name, None)
+        if self.callback is not None:
+            self.callback(done + 1, terms)
 
     def _batch(self, stream: Stream, sample: Sample) -> training.TrainingData:
         """What a step trains on."""

@@ -25,7 +25,7 @@ def are_shares(sample: Sample, **names: Any) -> bool:
     X = sample.X.arrays if isinstance(sample.X, Inputs) else sample.X
     shapes = [part.shape[1:] for part in jax.tree.leaves(X)]
     for what, mine in {"features": shapes, "labels": sample.labels.shape[1], **names}.items():
-        if any(theirs != mine for theirs in from_all_hosts(mine)):
+        if len(set(sharding.json_from_all_hosts(repr(mine)))) > 1:
             raise ValueError(
                 f"The hosts differ in their {what.replace('_', ' ')}. Give each the same columns "
                 "in the same order, and y as a matrix or a table."
@@ -35,20 +35,23 @@ def are_shares(sample: Sample, **names: Any) -> bool:
 
 def common_scaler(own: Scaler) -> Scaler:
     """The first host's scaling, which must not drop a column that varies only on the others."""
-    scalers = from_all_hosts(own)
+    fields = vars(own) | {"ranks": None}
+    ranks = sharding.json_from_all_hosts([[k, v.tolist()] for k, v in (own.ranks or {}).items()])[0]
+    scalers = [Scaler(**each) for each in from_all_hosts(fields)]
     first, others = scalers[0], np.max([each.factor for each in scalers], 0)
     differs = np.ptp([each.mean for each in scalers], axis=0) > 0
     factor = np.where(first.factor > 0, first.factor, np.where(others > 0, others, differs))
     expects_empty = any(each.expects_empty for each in scalers)
-    return dataclasses.replace(first, factor=factor, expects_empty=expects_empty)
+    tables = {column: np.array(table) for column, table in ranks}
+    return dataclasses.replace(first, factor=factor, expects_empty=expects_empty, ranks=tables)
 
 
-def alike(data: TrainingData) -> TrainingData:
+def to_common_shape(data: TrainingData) -> TrainingData:
     """This host's rows in the form, and padded to the number, that serves every host."""
     x = data.features
     width = x.values.shape[1] if isinstance(x, SparseRows) else 0
     forms = from_all_hosts((data.n_rows, width, data.known is not None))
-    n_rows, width, has_unknown = map(max, zip(*forms, strict=True))
+    n_rows, width, has_unknown = map(int, np.max(forms, 0))
     if width:
         x = x if isinstance(x, SparseRows) else SparseRows.from_scipy(sp.csr_array(x))
         width = max(from_all_hosts(x.values.shape[1]))

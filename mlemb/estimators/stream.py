@@ -79,17 +79,17 @@ class Stream:
     sets: Counter[bytes] = field(default_factory=Counter)
     history: History = field(default_factory=History)
 
-    def step(self, method: Any, batch: TrainingData) -> bool:
-        """Update once. If training diverges, change nothing and return False."""
+    def step(self, method: Any, batch: TrainingData) -> dict[str, float] | None:
+        """Update once, and return the loss terms. If it diverges, change nothing."""
         state, terms = update(
             self.state, method.OBJECTIVE, self.config.training, batch, self.config
         )
         losses = {name: float(value) for name, value in jax.device_get(terms).items()}
         if self.history.diverges(losses["loss"]):
-            return False
+            return None
         self.state = state
         self.history.add(losses)
-        return True
+        return losses
 
     def remember(self, sample: Sample) -> None:
         """Keep a copy of the newest rows, since a loader may reuse its buffers."""

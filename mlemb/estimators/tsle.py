@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from mlemb._settings import FLAG, NON_NEGATIVE, SIZE, WIDTHS, Rule, either
+from mlemb._settings import FLAG, NON_NEGATIVE, SHARE, SIZE, WIDTHS, Rule, either
 from mlemb.estimators import explanation
 from mlemb.estimators.mixins import Embedding
 from mlemb.estimators.neural import Neural
 from mlemb.estimators.settings import embedding_size
 from mlemb.estimators.validation import check_encoder, check_names
 from mlemb.members import Sample
-from mlemb.methods import tsle
+from mlemb.methods import _parts, tsle
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +39,8 @@ class TSLE(Embedding, Neural):
             training and teaches it rows without labels. False is the paper's equation 11.
         standard_factors: Start the factors from a standard Gaussian, as the paper says. That
             usually diverges.
-        dropout: Dropout rate of the features and of the feature encoder's units.
+        dropout: Dropout rate of the features and of the feature encoder's units. None is 0.3, and
+            0 where ``fit_batches`` sees each row only once.
         threshold: A label is predicted above this score; 0.5 is the paper's rounding. None chooses
             the one with the best micro-F1, and ``"macro_f1"`` one a label for that measure.
         learning_rate: The rate of the first step.
@@ -58,6 +59,9 @@ class TSLE(Embedding, Neural):
         warm_start: Whether ``fit`` goes on from the weights and the scaling of the last fit.
         rules: ``mlemb.Rules`` that every prediction obeys.
         exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
+        parts: Functions by name, in place of the ``"encoding"`` (margin) or ``"decoding"`` term,
+            the ``"sampler"`` of rows, or the ``"miner"`` of neighbours. None removes a term.
+        callback: Called with the step and the loss terms, up to 50 times in a fit.
 
     Attributes:
         history_: The loss and each of its terms, by ``"step"``.
@@ -70,6 +74,7 @@ class TSLE(Embedding, Neural):
         "n_components": either(SIZE, "paper"),
         "decoder_hidden": either(WIDTHS, "paper"),
         "l2": either(NON_NEGATIVE, None),
+        "dropout": either(SHARE, None),
         "linear": FLAG,
         "exact_neighbors": FLAG,
         "anchored": FLAG,
@@ -87,7 +92,7 @@ class TSLE(Embedding, Neural):
     linear: bool = False
     anchored: bool = True
     standard_factors: bool = False
-    dropout: float = 0.3
+    dropout: float | None = None
     threshold: float | str | None = None
     learning_rate: float = 2e-3
     final_rate: float = 0.0
@@ -104,6 +109,8 @@ class TSLE(Embedding, Neural):
     warm_start: bool = False
     rules: Any = None
     exact_neighbors: bool = False
+    parts: Any = None
+    callback: Any = None
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -161,10 +168,11 @@ class TSLE(Embedding, Neural):
         asked = None if self.n_components == "paper" else self.n_components
         size = embedding_size(asked, self.n_labels_) or min(32, max(self.n_labels_ - 1, 1))
         decoder_hidden = (size, 64) if self.decoder_hidden == "paper" else self.decoder_hidden
+        used = {k: v for k, v in tsle.PARTS.items() if k != "sampler" or not self._is_streamed}
         return tsle.Config(
             alpha=float(self.alpha),
             l2=None if self.l2 is None else float(self.l2),
-            dropout=float(self.dropout),
+            dropout=0.3 * (not self._is_one_pass) if self.dropout is None else float(self.dropout),
             threshold=None if self.threshold in (None, "macro_f1") else float(self.threshold),
             per_label=self.threshold == "macro_f1",
             training=self._settings(len(sample.labels), epochs=40, least=1000, most=16000),
@@ -178,4 +186,5 @@ class TSLE(Embedding, Neural):
             standard_factors=bool(self.standard_factors),
             encoder=check_encoder(self.encoder),
             exact_neighbors=bool(self.exact_neighbors),
+            parts=_parts.checked(self.parts, used, self.n_labels_),
         )

@@ -1,7 +1,7 @@
 """Many jobs as one ``jit(vmap(fit))``, sharded over this host's devices."""
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -45,10 +45,15 @@ class Batcher:
     def __init__(self, jobs: Sequence[Job], most: int | None = None) -> None:
         by_place = list(zip(*map(_leaves, jobs), strict=True))
         self._shapes = [_largest_shape(leaves) for leaves in by_place]
+        # Rows that all jobs have are held once, and not once a job.
+        self._shared = tuple(
+            len(jobs) > 1 and each[0].ndim > 1 and all(are_equal(a, each[0]) for a in each)
+            for each in by_place
+        )
         self._tree = jax.tree.structure(_arguments(jobs[0]))
         devices = jax.local_devices()[: min(len(jobs), most or len(jobs))]
         mesh, on_cpu = Mesh(np.array(devices), ("runs",)), devices[0].platform == "cpu"
-        self._sharding = NamedSharding(mesh, _BY_RUN)
+        self._shardings = [NamedSharding(mesh, _spec(is_shared)) for is_shared in self._shared]
         # Under vmap a run that stops early still costs every step, and a CPU has no lanes to spare.
         in_turn = on_cpu and jobs[0].validation is not None
         each = most // len(devices) if most else _RUNS_PER_CPU if on_cpu else _RUNS_PER_ACCELERATOR
@@ -56,10 +61,14 @@ class Batcher:
             each = _shard_size(len(jobs), len(devices), each)
             self.size = each * len(devices)
             inputs = tuple(
-                jax.ShapeDtypeStruct((self.size, *shape), leaves[0].dtype, sharding=self._sharding)
-                for shape, leaves in zip(self._shapes, by_place, strict=True)
+                jax.ShapeDtypeStruct(
+                    (self.size,) * (not shared) + shape, leaves[0].dtype, sharding=at
+                )
+                for shape, leaves, shared, at in zip(
+                    self._shapes, by_place, self._shared, self._shardings, strict=True
+                )
             )
-            self._program = _compile(jobs[0].fit, mesh, self._tree, inputs, in_turn)
+            self._program = _compile(jobs[0].fit, mesh, self._tree, inputs, self._shared, in_turn)
             needed, budget = _bytes_per_device(self._program), device_budget()
             if needed <= budget or each == 1:
                 break
@@ -69,10 +78,19 @@ class Batcher:
         """The models of up to ``size`` jobs, on the host."""
         leaves = [_leaves(job) for job in jobs]
         leaves += leaves[-1:] * (self.size - len(jobs))
-        stacked = list(map(_stack, zip(*leaves, strict=True), self._shapes))
-        arguments = jax.device_put(jax.tree.unflatten(self._tree, stacked), self._sharding)
-        models = jax.device_get(self._program(arguments))
+        by_place = zip(zip(*leaves, strict=True), self._shapes, self._shared, strict=True)
+        stacked = [each[0] if shared else _stack(each, shape) for each, shape, shared in by_place]
+        models = jax.device_get(self._program(*jax.device_put(stacked, self._shardings)))
         return [jax.tree.map(lambda leaf, i=i: leaf[i, ...], models) for i in range(len(jobs))]
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    """Whether two dense or sparse arrays hold the same."""
+    if a is b or type(a) is not type(b) or not hasattr(a, "dtype"):
+        return a is b
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    return not (a != b).nnz if hasattr(a, "nnz") else bool(np.array_equal(a, b))
 
 
 def device_budget() -> int:
@@ -100,19 +118,32 @@ def _shard_size(n_jobs: int, n_devices: int, most: int) -> int:
 
 @lru_cache(maxsize=16)
 def _compile(
-    fit: Callable[..., Any], mesh: Mesh, tree: Any, inputs: tuple[Any, ...], in_turn: bool
+    fit: Any,
+    mesh: Mesh,
+    tree: Any,
+    inputs: tuple[Any, ...],
+    shared: tuple[bool, ...],
+    in_turn: bool,
 ) -> Any:
-    def fit_one(arguments: tuple[Any, ...]) -> Any:
-        return fit(jax.random.key(arguments[0]), *arguments[1:])
+    def fit_batch(*leaves: Any) -> Any:
+        def fit_one(own: list[Any]) -> Any:
+            mixed = (a if b is None else b for a, b in zip(leaves, own, strict=True))
+            seed, *arguments = jax.tree.unflatten(tree, mixed)
+            return fit(jax.random.key(seed), *arguments)
 
-    def fit_batch(arguments: tuple[Any, ...]) -> Any:
-        return jax.lax.map(fit_one, arguments) if in_turn else jax.vmap(fit_one)(arguments)
+        own = [None if is_shared else a for a, is_shared in zip(leaves, shared, strict=True)]
+        return jax.lax.map(fit_one, own) if in_turn else jax.vmap(fit_one)(own)
 
     # With shard_map no device waits for another inside the training loop.
+    specs = tuple(map(_spec, shared))
     sharded = jax.shard_map(
-        fit_batch, mesh=mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
+        fit_batch, mesh=mesh, in_specs=specs, out_specs=_BY_RUN, check_vma=False
     )
-    return jax.jit(sharded).lower(jax.tree.unflatten(tree, inputs)).compile(loop_options())
+    return jax.jit(sharded).lower(*inputs).compile(loop_options())
+
+
+def _spec(is_shared: bool) -> PartitionSpec:
+    return PartitionSpec() if is_shared else _BY_RUN
 
 
 def _largest_shape(leaves: Sequence[np.ndarray]) -> tuple[int, ...]:

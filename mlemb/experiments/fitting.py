@@ -54,6 +54,15 @@ class Attempt:
                 else:
                     self.estimator.fit(X, Y)
 
+    def share_arrays(self, other: "Attempt") -> None:
+        """Let go of each array that another waiting fit has too."""
+        assert self.plan is not None
+        assert other.plan is not None
+        own, structure = jax.tree.flatten(self.plan[1:])
+        theirs = [leaf for leaf in jax.tree.leaves(other.plan[1:]) if np.ndim(leaf) > 1]
+        shared = [next((b for b in theirs if batching.are_equal(a, b)), a) for a in own]
+        self.plan = PendingFit(self.plan.features, *jax.tree.unflatten(structure, shared))
+
     def finish(self) -> tuple[Run, dict[str, Any]]:
         """Do the rest, with the job unless a batch has done it, and let go of the estimator."""
         if not self.outcome:
@@ -116,12 +125,17 @@ def carry_out(
     for run in runs:
         fit = Attempt(run, keep_models)
         fit.begin()
-        if fit.job is None or most == 1 or not run.variant.method.batched:
+        is_batched = fit.job is not None and most != 1 and run.variant.method.batched
+        if not is_batched or fit.estimator.callback is not None:
             yield fit.finish()
             continue
+        for other in waiting[-1:]:
+            fit.share_arrays(other)
         waiting.append(fit)
         # The sample holds the same rows as a job once more, in up to twice the precision.
-        held += 3 * sum(leaf.nbytes for leaf in jax.tree.leaves(fit.job.data))
+        earlier = [leaf for each in waiting[-2:-1] for leaf in jax.tree.leaves(each.job.data)]
+        own = (a for a in jax.tree.leaves(fit.job.data) if not any(a is b for b in earlier))
+        held += 3 * sum(leaf.nbytes for leaf in own)
         if held > batching.host_budget():
             yield from _in_groups(waiting, most)
             waiting, held = [], 0

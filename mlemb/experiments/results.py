@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from mlemb.experiments.ranking import Ranking, rank
 from mlemb.workflows import tables
@@ -130,6 +131,26 @@ class Results:
         cells = cells.assign(mean=cells["mean"].where(cells["failed"] == 0))
         means = cells.pivot(index="dataset", columns="method", values="mean")
         return rank(means[cells["method"].unique()].dropna() * sign, test)
+
+    def differences(self, baseline: str, *, level: float = 0.95) -> pd.DataFrame:
+        """Each other method's mean ``difference`` from a baseline, between ``low`` and ``high``.
+
+        Runs are paired by split, whose seeds are averaged first; with one split, by seed. The
+        interval is Student's. Splits share rows, so it speaks of this data set alone.
+        """
+        if baseline not in (methods := self.frame["method"].unique().tolist()):
+            raise ValueError(f"The baseline must be one of {methods}, but it is {baseline!r}.")
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, but it is {level}.")
+        runs = self.frame.set_index(["dataset", "metric", "split", "seed", "method"])["test"]
+        gaps = runs.drop(baseline, level="method").sub(runs.xs(baseline, level="method"))
+        unit = "split" if self.frame["split"].nunique() > 1 else "seed"
+        by_unit = gaps.groupby([*_CELL, unit], sort=False).mean().groupby(_CELL, sort=False)
+        found = by_unit.agg(difference="mean", error="sem", pairs="count")
+        reach = found.pop("error") * stats.t.isf((1 - level) / 2, found["pairs"] - 1)
+        found.insert(1, "low", found["difference"] - reach)
+        found.insert(2, "high", found["difference"] + reach)
+        return found.reset_index()
 
     def _is_cost(self, metric: str) -> bool:
         return bool(self._of(metric)["is_cost"].all())

@@ -16,7 +16,7 @@ from mlemb.experiments.identity import digest
 from mlemb.experiments.planning import Run, plan
 from mlemb.experiments.results import Results
 from mlemb.experiments.store import Store, require_unaltered
-from mlemb.training.sharding import from_all_hosts
+from mlemb.training.sharding import json_from_all_hosts
 from mlemb.workflows import escaping
 
 _FIGURES = ("test", "validation", "expected", "predict_seconds")
@@ -48,9 +48,9 @@ def run(
     """
     if batch_size is not None and batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but it is {batch_size}.")
-    blocks = plan(experiment, from_all_hosts(uuid.uuid4().hex)[0])
+    blocks = plan(experiment, json_from_all_hosts(uuid.uuid4().hex)[0])
     runs = [each for block in blocks for each in block]
-    if len(set(from_all_hosts(digest([each.id for each in runs])))) > 1:
+    if len(set(json_from_all_hosts(digest([each.id for each in runs])))) > 1:
         raise ValueError("The hosts differ in their experiment, data, code or kind of device.")
     disk = Store(cache_folder() / "runs" if store is None else store)
     wanted = [] if fresh or keep_models else runs
@@ -90,7 +90,7 @@ def _own_shard(blocks: list[list[Run]], done: set[str]) -> list[list[Run]]:
 
 def _pooled(records: dict[str, Any]) -> dict[str, Any]:
     """The union of every host's records. All hosts must call this together."""
-    return {key: record for part in from_all_hosts(records) for key, record in part.items()}
+    return {key: record for part in json_from_all_hosts(records) for key, record in part.items()}
 
 
 def _rows(run: Run, record: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,10 +1,14 @@
 """The contract that every method keeps, as checks that a user can run on their own."""
 
+import inspect
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
@@ -12,7 +16,8 @@ from sklearn.metrics import f1_score
 
 from mlemb import MinCostClassifier, persistence
 from mlemb.estimators import registry
-from mlemb.estimators.base import MultiLabelClassifier
+from mlemb.estimators.any_model import named_like, seeded
+from mlemb.estimators.base import DivergenceError, MultiLabelClassifier
 from mlemb.experiments.batching import Batcher
 
 _N_ROWS = 200
@@ -49,6 +54,10 @@ def check(part: Any, **given: Any) -> list[str]:
         "gives outputs that agree with each other": _outputs_agree,
         "scores a row alike in any company": _rows_are_independent,
         "gives one model for one seed": lambda model: _same(model, clone(model).fit(X, Y)),
+        "gets an experiment's seeds": _seeds_arrive,
+        "trains on its implementation's OBJECTIVE": _objective_is_used,
+        "predicts as its pure function does": _pure_function_agrees,
+        "shards its rows under data_parallel, or refuses it": _shards,
         "takes sparse rows": lambda model: _same(model, clone(model).fit(sp.csr_array(X), Y)),
         "ignores rows of weight 0, and fits alike in a batch": _batches,
         "uses unknown labels, or refuses them": _unknown_labels,
@@ -85,6 +94,60 @@ def _outputs_agree(model: Any) -> None:
 def _rows_are_independent(model: Any) -> None:
     alone, together = model.decision_function(X_NEW[-1:]), model.decision_function(X_NEW)[-1:]
     np.testing.assert_allclose(alone, together, atol=1e-4)
+
+
+def _jobs(model: Any) -> list[Any]:
+    return list(clone(model)._begin(X, Y).jobs.values())
+
+
+def _seeds_arrive(model: Any) -> None:
+    blank = clone(model).set_params(**dict.fromkeys(named_like(model, "random_state")))
+    first, second = (seeded(clone(blank), seed)._begin(X, Y).jobs for seed in (1, 2))
+    if any(job.seed == second[name].seed for name, job in first.items()):
+        raise AssertionError("a job has the same seed in two runs")
+
+
+def _objective_is_used(model: Any) -> None:
+    """A loss that is not finite must show in the fit."""
+    if not (objective := getattr(model.implementation, "OBJECTIVE", None)) or not _jobs(model):
+        return
+
+    def spoiled(*arguments: Any) -> Any:
+        loss, *others = objective.loss(*arguments)
+        return loss * np.nan, *others
+
+    other, names = clone(model), dir(model.implementation)
+    parts = {name: getattr(model.implementation, name) for name in names if name[0] != "_"}
+    other.implementation = SimpleNamespace(
+        **parts | {"OBJECTIVE": replace(objective, loss=spoiled)}
+    )
+    try:
+        other.fit(X, Y)
+    except DivergenceError:
+        return
+    raise AssertionError("fit ignores it. Let the pure fit take objective=, and train on that")
+
+
+def _pure_function_agrees(model: Any) -> None:
+    found = [] if model.fit_.host_parts else [jax.jit(model.as_function())(model.to_arrays(X_NEW))]
+    if predict := getattr(model.implementation, "predict", None):
+        sets = [model.candidates_] if hasattr(model, "candidates_") else []
+        if len(inspect.signature(predict).parameters) == 2 + len(sets):
+            found.append(predict(model.model_, model._features(X_NEW), *sets))
+    if (same := min((np.mean(each == model.predict(X_NEW)) for each in found), default=1)) < 0.995:
+        raise AssertionError(f"they agree on {same:.0%} of labels")
+
+
+def _shards(model: Any) -> None:
+    if "data_parallel" not in model.get_params():
+        return
+    try:
+        jobs = _jobs(clone(model).set_params(data_parallel=True))
+    except ValueError:
+        return
+    for job in jobs:
+        if "sharding_constraint" not in str(jax.make_jaxpr(job.fit)(*job.arguments)):
+            raise AssertionError("its fit ignores data_parallel. Pass that on in training.Settings")
 
 
 def _batches(model: Any) -> None:

@@ -1,4 +1,7 @@
-"""Training losses, unreduced: one value a pair, a row or a label."""
+"""Training losses, unreduced: one value a pair, a row or a label.
+
+Those with one value a label also take soft labels, from 0 to 1.
+"""
 
 import chex
 import jax
@@ -15,6 +18,7 @@ __all__ = [
     "focal",
     "max_margin",
     "pairwise_exponential",
+    "positive_only",
     "sampled_softmax",
     "stress",
     "stress_matrix",
@@ -202,6 +206,36 @@ def focal(
         return loss
     loss, y_true, alpha = jnp.broadcast_arrays(loss, y_true, jnp.asarray(alpha, float))
     return loss * (alpha * y_true + (1 - alpha) * (1 - y_true))
+
+
+@keeps_bfloat16
+def positive_only(
+    y_true: ArrayLike, logits: ArrayLike, *, observed: ArrayLike, where: ArrayLike | None = None
+) -> Array:
+    """Cross-entropy for tags of which only some were given (Elkan and Noto, 2008).
+
+    A true label is given with probability ``observed``, so a 0 may be a true one that was missed.
+
+    Args:
+        y_true: The given labels, shape ``[..., L]``.
+        logits: The log odds of the true ones, shape ``[..., L]``.
+        observed: The share of the true labels that are given, above 0 and at most 1.
+        where: Which labels count.
+
+    Returns:
+        The log loss of ``observed * sigmoid(logits)``, shape ``[..., L]``.
+
+    Example:
+        >>> round(float(positive_only(jnp.array([0]), jnp.array([99.0]), observed=0.5)[0]), 4)
+        0.6931
+    """
+    (y_true, known), logits = checked_labels(y_true, where), jnp.asarray(logits, float)
+    chex.assert_equal_shape_suffix([y_true, logits], 1)
+    observed = jnp.asarray(observed, float)
+    y_true, known, logits, observed = jnp.broadcast_arrays(y_true, known, logits, observed)
+    log_p, log_missed = jax.nn.log_sigmoid(logits), jnp.log(jnp.maximum(1 - observed, 1e-30))
+    if_absent = jnp.logaddexp(jax.nn.log_sigmoid(-logits), log_p + log_missed)
+    return -y_true * (log_p + jnp.log(observed)) - (known - y_true) * if_absent
 
 
 def _focused(log_right: Array, log_wrong: Array, gamma: ArrayLike) -> Array:

@@ -3,12 +3,15 @@
 import weakref
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from itertools import islice
 from typing import Any, Self
 
 import jax
 import numpy as np
 import scipy.sparse as sp
 from flax import struct
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
@@ -18,7 +21,7 @@ from mlemb.functional.sparse import Features, SparseRows
 from mlemb.training.compiling import quick_options
 from mlemb.training.data import TrainingData, bucket, pad_rows
 
-_CHUNK = 256
+_CHUNK, _CHUNKS_AT_ONCE = 256, 32
 # Up to this many rows take less time one by one than in a padded chunk.
 _FEW_ROWS = 24
 # Fewer rows than this take no time beside compiling, so all such fits have one shape.
@@ -88,7 +91,7 @@ class Sample(struct.PyTreeNode):
             if self.has_sparse_labels
             else self.labels
         )
-        return TrainingData.create(X, Y, self.weights, raw=raw)
+        return TrainingData.create(X, Y, self.weights, raw=raw, soft=True)
 
 
 def evidence(member: Any, X: Any) -> Any:
@@ -152,16 +155,28 @@ def apply(
     few: int = _FEW_ROWS,
     **static: Any,
 ) -> Any:
-    """Run ``function(model, rows, *others, **static)`` in chunks, or a ``few`` rows one by one."""
-    compiled, n, results = _compiled(function, **static), X.shape[0], []
-    size = 1 if n <= few else _CHUNK
-    if n > size:
-        model, others = jax.device_put((model, others))
-    for part in _parts(X, size):
-        results.append(compiled(model, pad_rows(_chunk(part), size), *others))
-        # Fetching the chunk before this one keeps the device busy while the host prepares the next.
-        results[-2:-1] = jax.tree.map(np.asarray, results[-2:-1])
+    """Run ``function(model, rows, *others, **static)`` in chunks, or a ``few`` rows one by one.
+
+    Each chunk is split over this host's devices, unless ``jax.default_device`` names one.
+    """
+    n, results = X.shape[0], []
+    is_alone = n <= few or jax.config.values["jax_default_device"] is not None
+    mesh = None if is_alone or jax.local_device_count() == 1 else _local_mesh()
+    size = 1 if n <= few else _CHUNK * (mesh.size if mesh else 1)
+    compiled, parts = _compiled(function, mesh, **static), iter(_parts(X, size))
+    if n > size or mesh:
+        model, others = jax.device_put((model, others), mesh and NamedSharding(mesh, P()))
+    # Many chunks go over at once and come back at once, so that no device waits for the host.
+    while chunks := [pad_rows(_chunk(part), size) for part in islice(parts, _CHUNKS_AT_ONCE)]:
+        if n > size or mesh:
+            chunks = jax.device_put(chunks, mesh and NamedSharding(mesh, P("rows")))
+        results += jax.device_get([compiled(model, chunk, *others) for chunk in chunks])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *results)
+
+
+@cache
+def _local_mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), ("rows",))
 
 
 def in_parts(function: Callable[[Any], Any], X: Any, width: int) -> Any:
@@ -201,6 +216,12 @@ def _chunk(X: Any) -> Any:
 
 
 @cache
-def _compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
+def _compiled(function: Callable[..., Any], mesh: Mesh | None, **static: Any) -> Any:
     bound = partial(function, **static) if static else function
-    return jax.jit(bound, compiler_options=quick_options(is_fit=False))
+
+    def split(model: Any, rows: Any, *others: Any) -> Any:
+        specs = (P(), P("rows"), *[P()] * len(others))
+        each = jax.shard_map(bound, mesh=mesh, in_specs=specs, out_specs=P("rows"), check_vma=False)
+        return each(model, rows, *others)
+
+    return jax.jit(split if mesh else bound, compiler_options=quick_options(is_fit=False))

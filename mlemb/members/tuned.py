@@ -16,6 +16,7 @@ class Tuned(HostMember):
         model: The ``TextModel`` to start from, and after the fit the ``FineTuned`` one.
         label_vectors: The embedded label names that its head starts from, or None.
         verbose: Whether to show progress.
+        data_parallel: Whether to spread each batch over all devices.
     """
 
     view: ClassVar[str] = "texts"
@@ -23,13 +24,13 @@ class Tuned(HostMember):
     model: Any = None
     label_vectors: Any = None
     verbose: Any = False
+    data_parallel: bool = False
 
     def fit(self, seed: int, sample: Sample) -> Self:
         """Train the model and a head on these texts."""
         rows = self.model.tokenize(sample.X), sample.labels, sample.weights
-        model = fine_tune(
-            self.model, *rows, seed=seed, verbose=self.verbose, label_vectors=self.label_vectors
-        )
+        options = {"label_vectors": self.label_vectors, "data_parallel": self.data_parallel}
+        model = fine_tune(self.model, *rows, seed=seed, verbose=self.verbose, **options)
         return self.replace(model=model, label_vectors=None)
 
     def evidence(self, X: Any) -> np.ndarray:

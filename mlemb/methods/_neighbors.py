@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax import Array
@@ -67,14 +66,6 @@ def with_neighbor_labels(data: TrainingData, k: int, exact: bool = False) -> Wit
     rows = np.where(np.isfinite(distances), rows, np.arange(data.n_rows)[:, None])
     labels, known = jax.tree.map(lambda a: np.asarray(a)[rows], (data.labels, data.known))
     return WithNeighbors.extend(data, neighbor_labels=labels, neighbor_known=known)
-
-
-def with_batch_neighbors(batch: TrainingData, k: int) -> WithNeighbors:
-    """Add the labels of each row's ``k`` nearest other rows of a batch, inside a training step."""
-    x, own = jax.lax.stop_gradient(batch.features), jnp.arange(batch.n_rows)[:, None]
-    distances, rows = nearest_neighbors(x, x, k=min(k, batch.n_rows), exclude_self=True)
-    found = batch.replace(features=None).take(jnp.where(jnp.isfinite(distances), rows, own))
-    return WithNeighbors.extend(batch, neighbor_labels=found.labels, neighbor_known=found.known)
 
 
 def require_neighbors(data: TrainingData) -> None:

@@ -39,6 +39,12 @@ def optimize(
         data = _encoders.encoded_rows(config, data)
         validation = validation and _encoders.encoded_rows(config, validation)
         params, seen = _encoders.unpack(params, config)[0], config.replace(encoder=None)
+    elif encoder is not None and encoder.learning_rate is not None and start is None:
+        # The gradients of an untrained method would undo what a pretrained encoder has learned.
+        # So the method first trains on its fixed output (Kumar et al., 2022).
+        rows, settings = _encoders.encoded_rows(config, data), config.training.replace(n_steps=1000)
+        own, alone = _encoders.unpack(params, config)[0], config.replace(encoder=None)
+        params = _encoders.pack(train(key, own, objective, settings, rows, alone)[0], config)
     options: dict[str, Any] = {"validation": validation, "progress": progress}
     params, report = train(key, params, objective, config.training, data, seen, **options)
     return params, config, report

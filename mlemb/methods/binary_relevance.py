@@ -40,6 +40,9 @@ class Config(struct.PyTreeNode):
             module, or a ``networks.Encoder``. In a fitted model it is the trained one.
         loss: ``"log"``, ``"focal"``, ``"asymmetric"``, or a function of the labels and the logits
             that gives one value a label.
+        labels_per_row: The mean number of a row's true labels, if a 0 only means that none was
+            given. The loss is then ``losses.positive_only``.
+        observed: The share of the true labels that are given. ``init`` finds it.
     """
 
     l2: Any = 1e-4
@@ -48,6 +51,8 @@ class Config(struct.PyTreeNode):
     hidden: tuple[int, ...] = static((64, 64))
     encoder: Any = None
     loss: Any = static("log")
+    labels_per_row: Any = None
+    observed: Any = None
 
     def __post_init__(self) -> None:
         resolve(self, encoder=as_encoder)
@@ -71,6 +76,9 @@ def init(key: Array, config: Config, data: TrainingData) -> tuple[Any, Config]:
     keys = jax.random.split(key, data.n_labels)
     params = jax.vmap(lambda key: network.init(key, data.features[:1]))(keys)["params"]
     present, known = data.label_totals()
+    if config.labels_per_row is not None:
+        observed = jnp.clip(ratio(present, known).sum() / config.labels_per_row, 1e-3, 1)
+        config, present = config.replace(observed=observed), present / observed
     absent = jnp.maximum(known - present, 0)
     prior = data.weights.sum() / jnp.count_nonzero(data.weights) / 2
     last = len(config.hidden)
@@ -138,7 +146,10 @@ def _all_logits(params: Any, config: Config, x: Features) -> Array:
 
 def _label_loss(logits: Array, config: Config, data: TrainingData, weights: Array) -> Array:
     counted = weights[:, None] * (jnp.ones(logits.shape) if data.known is None else data.known)
-    errors = LOSSES.get(config.loss, config.loss)(data.labels, logits)
+    if config.observed is None:
+        errors = LOSSES.get(config.loss, config.loss)(data.labels, logits)
+    else:
+        errors = losses.positive_only(data.labels, logits, observed=config.observed)
     return ratio(jnp.sum(counted * errors, 0), counted.sum(0)).sum()
 
 

@@ -28,6 +28,7 @@ from mlemb.functional._arrays import exact_matmul, map_blocks, ratio, row_produc
 from mlemb.functional.decoding import micro_f1_threshold
 from mlemb.functional.sparse import SparseRows
 from mlemb.methods import _encoders
+from mlemb.methods._parts import D, K, N, Part, like, like_key
 from mlemb.methods._shared import resolve
 from mlemb.networks import MLP
 from mlemb.networks.dropout import dropout
@@ -99,6 +100,7 @@ class Config(struct.PyTreeNode):
         pool_size: How many labels a step scores, if the labels are ``SparseRows``.
         hidden: The hidden widths of the network on dense features.
         encoder: Your own network, whose output takes the place of the features.
+        parts: Pairs of a name of ``PARTS`` and the function that replaces it.
     """
 
     labels: Labels = Labels()
@@ -110,6 +112,7 @@ class Config(struct.PyTreeNode):
     pool_size: int = static(2048)
     hidden: tuple[int, ...] = static((256,))
     encoder: Any = None
+    parts: tuple[tuple[str, Any], ...] = static(())
 
     def __post_init__(self) -> None:
         resolve(self, encoder=as_encoder)
@@ -210,13 +213,19 @@ def loss(params: Any, config: Config, batch: Pooled, key: Array) -> tuple[Array,
     vectors, biases = _labels(params, batch.pool)
     scores = config.sharpness * rows @ vectors[1:].T + biases[None, 1:]
     cut = config.sharpness * rows @ vectors[0] + biases[0]
-    options = {
-        "chances": batch.chances,
-        "where": batch.known,
-        "threshold_weight": np.clip(_FEW_LABELS / len(vectors), _LEAST_CUT_WEIGHT, 1),
-    }
-    total = losses.sampled_softmax(batch.labels, scores, threshold=cut, **options)
-    return jnp.mean(total / jnp.sqrt(jnp.maximum(batch.labels.sum(1), 1))), {}
+    known = jnp.ones(scores.shape, bool) if batch.known is None else batch.known
+    mined = PARTS["miner"].of(config, "miner")(batch.labels, jax.lax.stop_gradient(scores))
+    chances = jnp.ones(scores.shape[1]) if batch.chances is None else batch.chances
+    given = batch.labels, scores, cut, chances, known & (batch.labels | mined)
+    return PARTS["loss"].of(config, "loss")(*given).mean(), {}
+
+
+def _softmax(labels: Array, scores: Array, cut: Array, chances: Array, where: Array) -> Array:
+    weight = np.clip(_FEW_LABELS / (scores.shape[1] + 1), _LEAST_CUT_WEIGHT, 1)
+    total = losses.sampled_softmax(
+        labels, scores, chances=chances, threshold=cut, threshold_weight=weight, where=where
+    )
+    return total / jnp.sqrt(jnp.maximum(labels.sum(1), 1))
 
 
 def fit(
@@ -422,7 +431,8 @@ def _draw_pool(key: Array, config: Config, labels: SparseRows, wanted: Any) -> t
     """The pool's labels, each row's truth for them, and their chances of being drawn."""
     own, (n, n_labels) = own_indices(labels), labels.shape
     chosen = own if wanted is None else jnp.hstack([own, wanted])
-    pool = sampling.sample_labels(key, chosen, n_labels=n_labels, size=config.pool_size)
+    sampler = PARTS["sampler"].of(config, "sampler")
+    pool = jnp.sort(sampler(key, chosen, n_labels, min(config.pool_size, n_labels)))
 
     def marked(indices: Array) -> Array:
         places = jnp.searchsorted(pool, indices)
@@ -480,6 +490,21 @@ def _draw_evenly(key: Array, step: Array, settings: Settings, _: Any, weights: A
     ends = jnp.cumsum(weights)
     return jnp.searchsorted(ends, ((turns >> 9) + 0.5) / 2**23 * ends[-1])
 
+
+PARTS = {
+    "loss": Part(
+        _softmax,
+        lambda _: (like(N, D, dtype=bool), like(N, D), like(N), like(D), like(N, D, dtype=bool)),
+    ),
+    "sampler": Part(
+        lambda key, own, n_labels, size: sampling.sample_labels(
+            key, own, n_labels=n_labels, size=size
+        ),
+        lambda n: (like_key(), like(N, K, dtype="int32"), n, min(D, n)),
+    ),
+    "miner": Part(lambda labels, scores: ~labels, lambda _: (like(N, D, dtype=bool), like(N, D))),
+}
+"""What ``Config.parts`` can replace."""
 
 OBJECTIVE = dataclasses.replace(
     _encoders.objective(Objective(loss, draw=_draw_evenly)), held_out=None, look_up=look_up

@@ -24,6 +24,7 @@ from mlemb.functional.sampling import sample_pairs, sample_rows
 from mlemb.functional.sparse import Features
 from mlemb.methods import _encoders, _shared
 from mlemb.methods._functions import with_current_functions
+from mlemb.methods._parts import D, K, N, Part, like, like_key
 from mlemb.methods._shared import (
     distinct_sets,
     in_blocks,
@@ -90,6 +91,7 @@ class Config(struct.PyTreeNode):
             regression term. None leaves it out.
         stretch: Whether ``finish`` finds a gain for the feature network's points. Set it where that
             network is the regressor and the embedding may be too small for the cost.
+        parts: Pairs of a name of ``PARTS`` and the function that replaces it.
     """
 
     cost: costs.Cost = costs.f1
@@ -109,6 +111,7 @@ class Config(struct.PyTreeNode):
     input_dropout: Any = None
     penalty: Any = None
     stretch: bool = static(False)
+    parts: tuple[tuple[str, Any], ...] = static(())
 
     def __post_init__(self) -> None:
         resolve(self, cost=costs.get, delta=as_pytree, encoder=as_encoder)
@@ -179,18 +182,26 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     The first half of the batch plays the truths and the second half the predictions.
     """
     half, y = batch.n_rows // 2, batch.labels
+    part = {name: each.of(config, name) for name, each in PARTS.items()}
     if config.n_triples is None and isinstance(batch, WithCandidates):
         place = jnp.arange(batch.n_rows)[:, None]
         y = jnp.where((place >= half) & (place % 2 == 0), batch.candidates, y)
-    z = _encode(params, config, y, jnp.repeat(config.bits, half)[:, None])
-    (y_true, y_pred), (z_true, z_pred) = jnp.split(y, 2), jnp.split(z, 2)
+    y_true, y_pred = y[:half], part["sampler"](jax.random.fold_in(key, 7), y[:half], y[half:]) > 0
+    z = _encode(
+        params, config, jnp.vstack([y_true, y_pred]), jnp.repeat(config.bits, half)[:, None]
+    )
+    z_true, z_pred = jnp.split(z, 2)
 
     if config.n_triples is None:
         target = config.delta(costs.cost_matrix(config.cost, y_true, y_pred))
-        stress = losses.stress_matrix(z_true, z_pred, target / config.unit)
+        stress = part["stress"](z_true, z_pred, target / config.unit)
     else:
-        target = config.delta(config.cost(y_true, y_pred))
-        stress = losses.stress(z_true, z_pred, target / config.unit)
+        target = config.delta(config.cost(y_true, y_pred)) / config.unit
+        pairs = z_true[:, None], z_pred[:, None], target[:, None, None]
+        is_usual = part["stress"] is losses.stress_matrix
+        stress = (
+            losses.stress(z_true, z_pred, target) if is_usual else jax.vmap(part["stress"])(*pairs)
+        )
     total = stress.mean()
     terms = {"stress": total}
     if config.feature_hidden is None:
@@ -200,13 +211,14 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     # At alpha = 0 the feature network still learns the codes, but no longer moves them.
     aware = config.alpha > 0
     z_target = jnp.where(aware, z_true, jax.lax.stop_gradient(z_true))
-    regression = terms["regression"] = jnp.sum((z_features - z_target) ** 2, -1).mean()
+    regression = terms["regression"] = part["regression"](z_features, z_target).mean()
     if config.penalty is not None:
         terms["penalty"] = config.penalty * squared_norm(params["features"])
         regression += terms["penalty"]
     total += jnp.where(aware, config.alpha, 1) * regression
     if config.n_triples is None:
-        terms["rivals"] = _near_stress(stress, z_features, z_pred)
+        shares = jax.lax.stop_gradient(part["miner"](z_features, z_pred))
+        terms["rivals"] = jnp.sum(shares * stress, 1).mean()
         total += jnp.where(aware, config.rival_weight, 0) * terms["rivals"]
     return total, terms
 
@@ -283,13 +295,23 @@ def _points(model: Model, x: Features) -> Array:
     return embed_features(model, x) if model.regressor is None else model.regressor(x)
 
 
-def _near_stress(stress: Array, z_features: Array, z_pred: Array) -> Array:
-    """Each truth's stress, averaged over the predictions nearest to its row's features.
+def _near_candidates(z_features: Array, z_pred: Array) -> Array:
+    """For each row, shares of the predictions that are nearest to its features.
 
     Decoding chooses among those, so an error in their distances changes the prediction.
     """
-    distances = jax.lax.stop_gradient(squared_distances(z_features, z_pred))
-    return jnp.sum(jax.nn.softmax(-distances / _NEAR_TEMPERATURE) * stress, 1).mean()
+    return jax.nn.softmax(-squared_distances(z_features, z_pred) / _NEAR_TEMPERATURE)
+
+
+PARTS = {
+    "stress": Part(losses.stress_matrix, lambda _: (like(N, D), like(K, D), like(N, K)), True),
+    "regression": Part(lambda a, b: jnp.sum((a - b) ** 2, -1), lambda _: (like(N, D),) * 2, True),
+    "sampler": Part(
+        lambda key, truths, drawn: drawn, lambda n: (like_key(), *[like(N, n, dtype=bool)] * 2)
+    ),
+    "miner": Part(_near_candidates, lambda _: (like(N, D), like(K, D)), True),
+}
+"""What ``Config.parts`` can replace."""
 
 
 @jax.jit

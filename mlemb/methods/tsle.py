@@ -16,14 +16,16 @@ from jax.typing import ArrayLike
 
 from mlemb.functional import losses
 from mlemb.functional._arrays import known_labels, ratio
+from mlemb.functional.neighbors import nearest_neighbors
+from mlemb.functional.sampling import sample_rows
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.methods import _encoders
 from mlemb.methods._neighbors import (
     WithNeighbors,
     require_neighbors,
-    with_batch_neighbors,
     with_neighbor_labels,
 )
+from mlemb.methods._parts import D, K, N, Part, like, like_key
 from mlemb.methods._shared import (
     in_blocks,
     optimize,
@@ -84,6 +86,7 @@ class Config(struct.PyTreeNode):
             module, or a ``networks.Encoder``. In a fitted model it is the trained one.
         per_label: Without a ``threshold``, choose one for each label, for the best macro-F1.
         exact_neighbors: Search exactly however many the rows are, which takes quadratic time.
+        parts: Pairs of a name of ``PARTS`` and the function that replaces it.
     """
 
     alpha: Any = 10.0
@@ -103,6 +106,7 @@ class Config(struct.PyTreeNode):
     encoder: Any = None
     per_label: bool = static(False)
     exact_neighbors: bool = static(False)
+    parts: tuple[tuple[str, Any], ...] = static(())
 
     def __post_init__(self) -> None:
         resolve(self, encoder=as_encoder)
@@ -171,6 +175,8 @@ def prepare(config: Config, data: TrainingData) -> TrainingData:
     """
     if config.encoder is not None:
         return data
+    if "miner" in dict(config.parts):
+        return _with_mined(config, jax.device_put(data))
     return with_neighbor_labels(data, config.n_neighbors, config.exact_neighbors)
 
 
@@ -193,7 +199,7 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     Rows that ``prepare`` gave no neighbours find them within the batch.
     """
     if not isinstance(batch, WithNeighbors):
-        batch = with_batch_neighbors(batch, config.n_neighbors)
+        batch = _with_mined(config, batch)
     # Each row's own labels come first, then its neighbours', so that one pass encodes them all.
     # As one matrix they spare the gradient's matmuls a transposition, and a step a tenth.
     y, known = jax.tree.map(
@@ -203,8 +209,10 @@ def loss(params: Any, config: Config, batch: TrainingData, key: Array) -> tuple[
     )
     code_x, code_y, decoded = Network(config).bind(params)(batch.features, y, known, key)
     code_y = code_y.reshape(len(code_x), -1, code_y.shape[1])
-    encoding = losses.max_margin(code_x, code_y[:, 0], code_y[:, 1:], batch.margins()).mean()
-    decoding = _decoding_loss(decoded, batch, anchored=config.anchored).mean()
+    codes = code_x, code_y[:, 0], code_y[:, 1:], batch.margins()
+    encoding = PARTS["encoding"].of(config, "encoding")(*codes).mean()
+    part = PARTS["decoding"]._replace(usual=_anchored if config.anchored else _as_printed)
+    decoding = part.of(config, "decoding")(batch.labels, decoded, _known(batch)).mean()
     penalty = config.l2 * squared_norm(params)
     terms = {"encoding": encoding, "decoding": decoding, "penalty": penalty}
     return encoding + config.alpha * decoding + penalty, terms
@@ -299,14 +307,39 @@ def _threshold(
 def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
     """The decoding loss of held-out rows."""
     decoded = _decode(params, config, data.features)
-    return jnp.average(_decoding_loss(decoded, data, anchored=True), weights=data.weights)
+    return jnp.average(_anchored(data.labels, decoded, _known(data)), weights=data.weights)
 
 
-def _decoding_loss(decoded: Array, rows: TrainingData, *, anchored: bool) -> Array:
-    """Equation 11 of each row, as printed or anchored."""
-    if not anchored:
-        return losses.pairwise_exponential(rows.labels, decoded, where=rows.known)
-    positive, known = known_labels(rows.labels, rows.known)
+def _with_mined(config: Config, data: TrainingData) -> WithNeighbors:
+    """A row stands in for a neighbour that is padding. Its margin to itself is 0."""
+    x, k = jax.lax.stop_gradient(data.features), min(config.n_neighbors, data.n_rows)
+    rows = PARTS["miner"].of(config, "miner")(x, data.labels, k)
+    rows = jnp.where(data.weights[rows] > 0, rows, jnp.arange(data.n_rows)[:, None])
+    found = data.replace(features=None).take(rows)
+    return WithNeighbors.extend(data, neighbor_labels=found.labels, neighbor_known=found.known)
+
+
+def _nearest_rows(x: Features, labels: Array, k: int) -> Array:
+    distances, rows = nearest_neighbors(x, x, k=k, exclude_self=True)
+    return jnp.where(jnp.isfinite(distances), rows, jnp.arange(len(rows))[:, None])
+
+
+def _draw(key: Array, step: Array, settings: Settings, config: Config, weights: Array) -> Array:
+    sampler = PARTS["sampler"].of(config, "sampler")
+    return sampler(jax.random.fold_in(key, step), weights, settings.batch_size)
+
+
+def _known(rows: TrainingData) -> Array:
+    return jnp.ones(rows.labels.shape, bool) if rows.known is None else rows.known
+
+
+def _as_printed(labels: Array, decoded: Array, known: Array) -> Array:
+    return losses.pairwise_exponential(labels, decoded, where=known)
+
+
+def _anchored(labels: Array, decoded: Array, known: Array) -> Array:
+    """The logarithm of equation 11's sum, with a positive and a negative label of score 0."""
+    positive, known = known_labels(labels, known)
 
     def log_sum(scores: Array, members: Array) -> Array:
         anchor = jnp.zeros((len(scores), 1))
@@ -315,5 +348,20 @@ def _decoding_loss(decoded: Array, rows: TrainingData, *, anchored: bool) -> Arr
     return log_sum(-decoded, positive > 0) + log_sum(decoded, known > positive)
 
 
-OBJECTIVE = _encoders.objective(Objective(loss, _held_out))
+PARTS = {
+    "encoding": Part(
+        losses.max_margin, lambda _: (like(N, D), like(N, D), like(N, K, D), like(N, K)), True
+    ),
+    "decoding": Part(
+        _anchored, lambda n: (like(N, n, dtype=bool), like(N, n), like(N, n, dtype=bool)), True
+    ),
+    "sampler": Part(
+        lambda key, weights, size: sample_rows(key, weights, size=size),
+        lambda _: (like_key(), like(N), K),
+    ),
+    "miner": Part(_nearest_rows, lambda n: (like(N, D), like(N, n, dtype=bool), K)),
+}
+"""What ``Config.parts`` can replace."""
+
+OBJECTIVE = _encoders.objective(Objective(loss, _held_out, _draw))
 """TSLE for ``training.step`` and ``update``, to use with what ``init`` returns."""

@@ -1,11 +1,13 @@
 """The first stage of TSLE's encoders."""
 
+from typing import Any
+
 import flax.linen as nn
 from jax import Array
 
 from mlemb.functional.pooling import factorization_layer
-from mlemb.functional.sparse import Features
-from mlemb.networks.mlp import add_bias, scaled_normal
+from mlemb.functional.sparse import Features, SparseRows, to_dense
+from mlemb.networks.mlp import add_bias, product, scaled_normal
 
 
 class FactorizationLayer(nn.Module):
@@ -15,10 +17,12 @@ class FactorizationLayer(nn.Module):
         n_factors: The output width, t.
         factor_init: Initialiser of the factors. The pooled term grows with the number of
             inputs, so the default shrinks with it.
+        dtype: As for ``MLP``.
     """
 
     n_factors: int
     factor_init: nn.initializers.Initializer = scaled_normal(0.5)
+    dtype: Any = None
 
     @nn.compact
     def __call__(self, x: Features, *, binary: bool = False) -> Array:
@@ -27,4 +31,8 @@ class FactorizationLayer(nn.Module):
         factors = self.param("factors", self.factor_init, shape)
         linear = self.param("linear", scaled_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.n_factors,))
-        return add_bias(factorization_layer(x, factors, linear, binary=binary), bias)
+        if self.dtype is None or isinstance(x, SparseRows):
+            return add_bias(factorization_layer(x, factors, linear, binary=binary), bias)
+        x = to_dense(x)
+        pairs = product(x, factors, self.dtype) ** 2 - product(x**2, factors**2, self.dtype)
+        return add_bias(product(x, linear, self.dtype) + pairs / 2, bias)

@@ -99,6 +99,8 @@ class Encoder:
             return [self.encode(item, name) for item in value]
         if type(value) is tuple:
             return {"type": "tuple", "items": self.encode(list(value), name)}
+        if isinstance(value, Mapping) and name == "parts":
+            return {"type": "dict", "items": [[k, self.encode(v, k)] for k, v in value.items()]}
         if isinstance(value, Mapping):
             return {"type": "dict", "items": self.encode(list(map(list, value.items())), name)}
         if sp.issparse(value):
@@ -134,6 +136,8 @@ class Encoder:
         tag = self._tags[type(value)]
         if tag in schema.RECORDS:
             fields = {key: getattr(value, name) for key, name in schema.field_names(tag).items()}
+            # Only training needs a method's replaced parts, and takes them from the settings.
+            fields |= {"parts": ()} if tag.endswith(".config") and "parts" in fields else {}
             if tag == "encoder" and type(value.module) not in self._tags:
                 fields["module"] = self.functions.setdefault("encoder", _Module(value.name))
             for key, part in fields.items() if tag.startswith("own.") else ():
@@ -145,6 +149,7 @@ class Encoder:
                     )
             return {"type": tag, "fields": self._named(fields)}
         settings = value.get_params(deep=False)
+        settings.pop("callback", None)
         if trained := own_encoder(value):
             # The weights that it began with would double the file, so the trained ones stand in.
             is_bare = not isinstance(value.encoder, networks.Encoder)

@@ -111,7 +111,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "blend.regression": (stack.Regression, "prior mask shared own"),
     "blend.reranker": (reranker.Reranker, "mean spread start params"),
     "blend.stack": (stack.Stack, _STACK),
-    "br.config": (binary_relevance.Config, "l2 dropout training hidden encoder loss"),
+    "br.config": (
+        binary_relevance.Config,
+        "l2 dropout training hidden encoder loss labels_per_row observed",
+    ),
     "br.model": (binary_relevance.Model, "config params report"),
     "br.per_label": (per_label.PerLabel, "classifiers"),
     "c2ae.config": (
@@ -136,7 +139,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "decoder.threshold": (decoders.Threshold, ""),
     "dual.config": (
         dual_encoder.Config,
-        "labels sharpness dropout table_rate training n_components pool_size hidden encoder",
+        "labels sharpness dropout table_rate training n_components pool_size hidden encoder parts",
     ),
     "dual.head": (dual_encoder.Head, "vectors biases cut threshold never_empty"),
     "dual.labels": (dual_encoder.Labels, "tokens embedding parents frequencies"),
@@ -145,7 +148,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "facle.config": (
         facle.Config,
         "cost alpha dropout n_triples training n_components hidden feature_hidden drop_inputs "
-        "delta bits unit encoder rival_weight input_dropout penalty stretch",
+        "delta bits unit encoder rival_weight input_dropout penalty stretch parts",
     ),
     "facle.model": (facle.Model, "config params report center gain regressor"),
     "fine_tuned": (FineTuned, "module tokenizer params head report"),
@@ -163,7 +166,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "lmknn.config": (lmknn.Config, "l2 ridge training n_components n_neighbors exact_neighbors"),
     "lmknn.model": (lmknn.Model, "config regression projection voters report"),
     "member.boosting": (boosting.Boosting, "trees values labels base"),
-    "member.transformer": (tuned.Tuned, "model label_vectors verbose"),
+    "member.transformer": (tuned.Tuned, "model label_vectors verbose data_parallel"),
     "member.forest": (forest.Forest, "trees prior shares floor smoothing"),
     "member.kernels": (
         kernel.Kernel,
@@ -222,7 +225,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         tsle.Config,
         "alpha l2 dropout threshold training n_components n_factors hidden decoder_hidden "
         "n_neighbors linear anchored standard_factors label_prior encoder per_label "
-        "exact_neighbors",
+        "exact_neighbors parts",
     ),
     "tsle.model": (tsle.Model, "config params threshold never_empty report"),
     "unscaled": (scaling.Unscaled, ""),

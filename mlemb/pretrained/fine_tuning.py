@@ -83,6 +83,7 @@ def fine_tune(
     batch_size: int = 32,
     dtype: str | None = None,
     progress: Progress | None = None,
+    data_parallel: bool = False,
 ) -> FineTuned:
     """Minimise the cross-entropy of the known labels with AdamW, on a cosine after a warm-up.
 
@@ -99,6 +100,7 @@ def fine_tune(
         batch_size: Texts a step, on average. Long ones are fewer, to stay within 4,096 tokens.
         dtype: What training multiplies in, as for ``Transformer``.
         progress: Called after each of 50 rounds, as by ``training.train``, in place of the bar.
+        data_parallel: Spread each batch over all devices and hosts.
 
     Raises:
         FloatingPointError: If training diverged.
@@ -124,7 +126,12 @@ def fine_tune(
     data = training.TrainingData(rows, None, None, np.ones(len(rows.texts), np.float32))
     narrowed = module.clone(n_tokens=len(trained), dtype=dtype)
     task = _Task(narrowed, texts.labels, counts, batches, encoder.learning_rate)
-    settings = training.Settings(_HEAD_RATE, n_steps=len(batches), optimizer=_adamw(len(batches)))
+    settings = training.Settings(
+        _HEAD_RATE,
+        n_steps=len(batches),
+        optimizer=_adamw(len(batches)),
+        data_parallel=data_parallel,
+    )
     with packing.progress_bar("Fine-tuning", "step", len(batches), verbose) as bar:
         show = progress or (lambda done, total: bar.update(done - bar.n))
         key = jax.random.key(seed)

@@ -41,10 +41,13 @@ class TrainingData(struct.PyTreeNode):
     groups: Any = None
 
     @classmethod
-    def create(cls, X: Any, Y: Any, sample_weight: Any = None, *, raw: bool = False) -> Self:
+    def create(
+        cls, X: Any, Y: Any, sample_weight: Any = None, *, raw: bool = False, soft: bool = False
+    ) -> Self:
         """Gather arrays on the host. ``X`` may be SciPy sparse; NaN in ``Y`` means unknown.
 
         With ``raw``, ``X`` is for an encoder: an array of any rank and dtype, or a pytree of them.
+        With ``soft``, labels may lie between 0 and 1, and then stay floats.
         """
         if isinstance(Y, SparseRows):
             return cls.create(X, Y.values, sample_weight, raw=raw).replace(labels=Y)
@@ -59,11 +62,13 @@ class TrainingData(struct.PyTreeNode):
                 * (len(shape) > 2)
             )
         known = ~np.isnan(labels)
-        if np.any(known & (labels != 0) & (labels != 1)):
+        is_soft = known & (labels != 0) & (labels != 1)
+        if is_soft.any() and not (soft and np.all(np.abs(labels[is_soft] - 0.5) < 0.5)):
             raise ValueError("Labels must be 0, 1 or NaN for unknown.")
+        labels = np.nan_to_num(labels).astype(np.float32) if is_soft.any() else labels == 1
         if not np.all(np.isfinite(weights) & (weights >= 0)):
             raise ValueError("Weights must be finite and not negative.")
-        return cls(features, labels == 1, None if known.all() else known, weights.astype("float32"))
+        return cls(features, labels, None if known.all() else known, weights.astype("float32"))
 
     @classmethod
     def from_indices(

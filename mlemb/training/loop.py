@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,18 @@ Progress: TypeAlias = Callable[[int, int], None]
 
 BLOW_UP = 1e4
 """A whole round this many times above the first loss counts as diverged, though it is finite."""
+
+
+class Logged(NamedTuple):
+    """A ``progress`` that is also given the step and each term's mean over the last round."""
+
+    callback: Callable[[int, dict[str, float]], None]
+    progress: Progress | None = None
+
+    def __call__(self, done: int, total: int) -> None:
+        """Pass the progress on."""
+        if self.progress is not None:
+            self.progress(done, total)
 
 
 class Report(struct.PyTreeNode):
@@ -100,6 +112,10 @@ def train(
         for until in range(1, settings.n_rounds + 1):
             run = _advance(run, problem, until)
             progress(int(run.state.step), settings.n_steps)
+            if isinstance(progress, Logged):
+                history = jax.device_get(run.report.history)
+                terms = {name: float(values[until - 1]) for name, values in history.items()}
+                progress.callback(int(terms.pop("step")), terms)
             if run.stopped:
                 break
     result = (run.state.params if validation is None else run.best_params), run.report

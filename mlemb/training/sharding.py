@@ -5,7 +5,8 @@ shard of each batch. The compiler adds the exchanges that this needs, so the los
 one device.
 """
 
-import pickle
+import io
+import json
 import zlib
 from typing import Any
 
@@ -99,14 +100,28 @@ def local_copy(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), jax.jit(replicate)(tree))
 
 
-def from_all_hosts(value: Any) -> list[Any]:
-    """Each host's value, in their order. All hosts must call this together."""
+def from_all_hosts(arrays: Any) -> list[Any]:
+    """Each host's pytree of arrays, in their order. All hosts must call this together.
+
+    The structure must be the same on all, but not the shapes.
+    """
+    leaves, structure = jax.tree.flatten(arrays)
     if jax.process_count() == 1:
-        return [value]
-    mine = np.frombuffer(pickle.dumps(value), np.uint8)
-    longest = int(multihost_utils.process_allgather(np.int32(len(mine))).max())
-    parts = multihost_utils.process_allgather(np.pad(mine, (0, longest - len(mine))))
-    return [pickle.loads(part.tobytes()) for part in parts]
+        return [arrays]
+    np.savez(buffer := io.BytesIO(), *leaves)
+    mine = np.frombuffer(buffer.getvalue(), np.uint8)
+    lengths = multihost_utils.process_allgather(np.int32(len(mine)))
+    parts = multihost_utils.process_allgather(np.pad(mine, (0, lengths.max() - len(mine))))
+    files = (
+        np.load(io.BytesIO(part[:n].tobytes())) for part, n in zip(parts, lengths, strict=True)
+    )
+    return [jax.tree.unflatten(structure, [a[()] for a in file.values()]) for file in files]
+
+
+def json_from_all_hosts(value: Any) -> list[Any]:
+    """The same for what JSON can hold."""
+    texts = from_all_hosts(np.frombuffer(json.dumps(value).encode(), np.uint8))
+    return [json.loads(text.tobytes()) for text in texts]
 
 
 def hosts_agree(arrays: Any) -> bool:

@@ -24,6 +24,8 @@ def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -
     if paper and not (isinstance(estimator, str) and hasattr(cls, "paper")):
         raise ValueError(f"paper needs the name of a class with paper(), but it is {estimator!r}.")
     settings = {name: _value(value) for name, value in (implied | dict(settings)).items()}
+    if isinstance(parts := settings.get("parts"), Mapping):
+        settings["parts"] = {name: _part(value) for name, value in parts.items()}
     if isinstance(estimator, str):
         accepted = inspect.signature(cls).parameters
         own = {name: value for name, value in settings.items() if name in accepted}
@@ -48,7 +50,11 @@ def build(estimator: Any, settings: Mapping[str, Any], *, paper: bool = False) -
 def unfitted_copy(estimator: Any) -> Any:
     """A clone that shares its functions: the copy of a jitted one is nameless and compiles anew."""
     parameters = estimator.get_params().items()
-    functions = {k: v for k, v in parameters if callable(v) and not hasattr(v, "get_params")}
+    functions = {
+        name: value
+        for name, value in parameters
+        if name.endswith("parts") or (callable(value) and not hasattr(value, "get_params"))
+    }
     return clone(estimator).set_params(**functions)
 
 
@@ -68,6 +74,11 @@ def _value(value: Any) -> Any:
         return build(value["estimator"], settings)
     is_estimator = hasattr(value, "get_params") and not isinstance(value, type)
     return unfitted_copy(value) if is_estimator else value
+
+
+def _part(value: Any) -> Any:
+    """TOML has neither functions nor None, so it gives an import path or false."""
+    return imported(value) if isinstance(value, str) else value or None
 
 
 def as_rules(value: Any) -> Any:

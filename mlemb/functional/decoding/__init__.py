@@ -10,6 +10,7 @@ from mlemb.functional.decoding.exact import (
 )
 from mlemb.functional.decoding.local_search import search
 from mlemb.functional.decoding.pooled_f1 import prices_for_f1
+from mlemb.functional.decoding.sizes import by_size
 from mlemb.functional.decoding.thresholds import macro_f1_thresholds, micro_f1_threshold, top_k
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "best_for_hamming",
     "best_for_prices",
     "best_for_rank",
+    "by_size",
     "candidate_margins",
     "macro_f1_thresholds",
     "micro_f1_threshold",

@@ -11,8 +11,9 @@ from mlemb.functional import costs, decoding
 from mlemb.functional._arrays import exact_matmul, ratio
 from mlemb.functional.decoding import allowed
 from mlemb.functional.decoding.local_search import sampled_risks
+from mlemb.functional.decoding.sizes import counts_before
 from mlemb.methods.alternatives import runners_up
-from mlemb.methods.mincost.distribution import SHORTLIST, Distribution, counts_before, poisson
+from mlemb.methods.mincost.distribution import SHORTLIST, Distribution, poisson
 
 N_DRAWS, _N_SEEN = 512, 128
 """A search evaluates a set on this many drawn sets, and on this many of the likeliest seen."""

@@ -22,6 +22,7 @@ from scipy.special import gammaln
 
 from mlemb.functional._arrays import exact_matmul, ratio
 from mlemb.functional.decoding import allowed
+from mlemb.functional.decoding.sizes import others_counts
 from mlemb.rules import Graph
 
 SHORTLIST = 256
@@ -74,11 +75,7 @@ class Distribution(struct.PyTreeNode):
             seen, which = jax.lax.top_k(seen, min(_SHORTLISTED_SETS, len(seen)))
             sets, sizes = sets[which[:, None], labels[None]], sizes[which]
             p, rest = p[labels], p.at[labels].set(0).sum()
-        before = counts_before(p, poisson(rest, largest))
-        after = counts_before(p[::-1], jnp.zeros(largest).at[0].set(1))[::-1]
-        # The count among the other labels is the convolution of the counts on either side.
-        gaps = np.arange(largest)[:, None] - np.arange(largest)[None]
-        others = jnp.sum(before[:, None] * after[:, gaps] * (gaps >= 0)[None], -1)
+        others = others_counts(p, poisson(rest, largest))
         of_size = jax.nn.one_hot(sizes - 1, largest) * seen[:, None]
         unboosted = p[:, None] * others * self.size_weights[None, 1:] * jnp.exp(-total)
         return unboosted + exact_matmul(sets.T, of_size)
@@ -155,12 +152,3 @@ def poisson(mean: Array, length: int) -> Array:
     return jnp.exp(
         np.arange(length) * jnp.log(mean + _TINY) - mean - gammaln(np.arange(length) + 1)
     )
-
-
-def counts_before(p: Array, start: Array) -> Array:
-    """Row l, column c: the probability of c labels among the first l and those of ``start``."""
-
-    def step(counts: Array, probability: Array) -> tuple[Array, Array]:
-        return (1 - probability) * counts + probability * _shift_down(counts[::-1])[::-1], counts
-
-    return jax.lax.scan(step, start, p)[1]
