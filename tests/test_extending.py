@@ -41,7 +41,7 @@ def plugin(name, source=None):
     return registry.import_plugin(f"{name}.py")
 
 
-@pytest.mark.parametrize("name", ["centroids", "neighbours"])
+@pytest.mark.parametrize("name", ["centroids", "neighbours", "contrast"])
 def test_the_manuals_file_is_short_and_public_and_keeps_the_contract(name):
     assert len(FILES[name].splitlines()) <= 60
     assert not re.search(r"[ .]_\w", FILES[name])
@@ -49,12 +49,12 @@ def test_the_manuals_file_is_short_and_public_and_keeps_the_contract(name):
     assert "saves and loads" in mlemb.check(name)
 
 
-@pytest.mark.parametrize("name", ["centroids", "neighbours"])
+@pytest.mark.parametrize("name", ["centroids", "neighbours", "contrast"])
 def test_the_manuals_command_compares_it(name, capsys):
     Path(f"{name}.py").write_text(FILES[name], "utf-8")
     np.savez("toy.npz", X=np.vstack([X, X]), Y=np.vstack([Y, Y]))
     words = shlex.split(COMMANDS[name].replace("digits", "toy.npz"))
-    assert cli.main([*words, "--splits", "100", "--costs", "f1", "--format", "csv"]) == 0
+    assert cli.main([*words, "--splits", "100", "--costs", "f1", "--format", "markdown"]) == 0
     assert 0 < float(re.search(r"0\.\d+", capsys.readouterr().out)[0]) < 0.3
 
 

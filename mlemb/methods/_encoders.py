@@ -25,6 +25,7 @@ Init: TypeAlias = Callable[[Array, Any, TrainingData], tuple[Any, Any]]
 # A smaller batch says too little about the moments, and is standardised by their running values.
 _FEW_ROWS = 16
 _MOMENT_RATE = 0.1
+_PROBE, _PROBE_GAIN, _PROBE_WEIGHT = "probe", 0.3, 30.0
 
 
 def encoded(config: Any, x: Any) -> Any:
@@ -60,7 +61,38 @@ def unpack(params: Any, config: Any) -> tuple[Any, Any]:
     trained = {"params": params.params["encoder"]} if "params" in config.encoder.variables else {}
     state, moments = params.state
     encoder = config.encoder.replace(variables=trained | state, moments=moments)
-    return params.params["method"], config.replace(encoder=encoder)
+    own = params.params["method"]
+    own = (
+        {name: part for name, part in own.items() if name != _PROBE} if _has_probe(params) else own
+    )
+    return own, config.replace(encoder=encoder)
+
+
+def with_probe(params: Variables, data: TrainingData) -> Variables:
+    """Add a linear classifier of the encoder's output, which trains beside the method.
+
+    Through a method's untrained layers, a pretrained encoder would get mostly noise to learn from.
+    """
+    if not isinstance(own := params.params["method"], dict) or params.state[1] is None:
+        return params
+    present, known = data.label_totals()
+    width, bias = len(params.state[1][0]), jnp.log((present + 0.5) / (known - present + 0.5))
+    probe = jnp.zeros((width, data.n_labels)), bias[None]
+    return params.replace(params=params.params | {"method": own | {_PROBE: probe}})
+
+
+def _has_probe(params: Variables) -> bool:
+    return isinstance(own := params.params["method"], dict) and _PROBE in own
+
+
+def _probe_loss(probe: tuple[Array, Array], features: Array, batch: TrainingData) -> Array:
+    rows, logits = (
+        batch.replace(features=None).take(slice(len(features))),
+        _PROBE_GAIN * features @ probe[0] + probe[1],
+    )
+    return jnp.sum(
+        optax.sigmoid_binary_cross_entropy(logits, rows.labels), 1, where=rows.known
+    ).mean()
 
 
 def initializing(init: Init) -> Init:
@@ -96,6 +128,9 @@ def objective(
         output, variables = config.encoder.encode_training(inputs(batch), encoder_key)
         features, moments = _standardized_in_training(output, config.encoder)
         total, terms = plain.loss(own, config, batch.replace(features=features), key)
+        if _has_probe(params):
+            terms = terms | {_PROBE: _probe_loss(params.params["method"][_PROBE], features, batch)}
+            total += _PROBE_WEIGHT * terms[_PROBE]
         return total, terms, ({name: variables[name] for name in params.state[0]}, moments)
 
     def held_out(params: Any, config: Any, data: TrainingData) -> Array:

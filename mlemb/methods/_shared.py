@@ -19,6 +19,8 @@ from mlemb.training.loop import Progress
 
 _THRESHOLD_SCORES = 2**21
 
+_HEAD_STEPS = 1000
+
 
 def optimize(
     key: Array,
@@ -39,14 +41,20 @@ def optimize(
         data = _encoders.encoded_rows(config, data)
         validation = validation and _encoders.encoded_rows(config, validation)
         params, seen = _encoders.unpack(params, config)[0], config.replace(encoder=None)
-    elif encoder is not None and encoder.learning_rate is not None and start is None:
-        # The gradients of an untrained method would undo what a pretrained encoder has learned.
-        # So the method first trains on its fixed output (Kumar et al., 2022).
-        rows, settings = _encoders.encoded_rows(config, data), config.training.replace(n_steps=1000)
-        own, alone = _encoders.unpack(params, config)[0], config.replace(encoder=None)
-        params = _encoders.pack(train(key, own, objective, settings, rows, alone)[0], config)
+    is_pretrained = seen is config and encoder is not None and encoder.learning_rate is not None
+    if is_pretrained and start is None:
+        params = _encoders.with_probe(params, data)
     options: dict[str, Any] = {"validation": validation, "progress": progress}
     params, report = train(key, params, objective, config.training, data, seen, **options)
+    if is_pretrained and start is None:
+        # The few steps that a large encoder can afford are too few for the layers on top of it.
+        own, tuned = _encoders.unpack(params, config)
+        rows, held_out = (
+            each and _encoders.encoded_rows(tuned, each) for each in (data, validation)
+        )
+        settings, alone = config.training.replace(n_steps=_HEAD_STEPS), tuned.replace(encoder=None)
+        own, _ = train(key, own, objective, settings, rows, alone, validation=held_out)
+        params = _encoders.pack(own, tuned)
     return params, config, report
 
 

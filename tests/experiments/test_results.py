@@ -128,3 +128,13 @@ def test_no_text_changes_the_shape_of_a_table(text):
 def test_wide_characters_line_up():
     lines = tables.render(["name", "n"], [["日本語", 1], ["abc", 10]]).splitlines()
     assert lines[2:] == ["日本語    1", "abc      10"]
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 1, 6), (1, 2, 6, 2)])
+def test_paired_differences_are_those_of_scipy(shape):
+    values = np.random.default_rng(0).random(shape)
+    (found,) = results_of(values).differences("a", level=0.9).itertuples()
+    first, second = values[0].mean(1 if shape[2] == 1 else 2)
+    expected = stats.ttest_rel(second, first).confidence_interval(0.9)
+    assert (found.method, found.pairs) == ("b", 6)
+    assert (found.low, found.high) == pytest.approx(expected)

@@ -200,6 +200,12 @@ def focal(y, s):
     return -np.nan_to_num((0.25 * y + 0.75 * (1 - y)) * (1 - right) ** 2 * np.log(right))
 
 
+def sized(p):
+    every = np.array(list(itertools.product([0, 1], repeat=L)))
+    chances, sizes = np.where(every, p, 1 - p).prod(1), every.sum(1)[:, None] == np.arange(1, L + 1)
+    return np.einsum("u,ul,us->ls", chances, every, sizes)
+
+
 def least_cost(cost):
     """The best of all sets and its expected cost, where ``SETS`` have the given probabilities."""
     every = np.array(list(itertools.product([0.0, 1.0], repeat=L)))
@@ -376,6 +382,16 @@ CASES = [
     loss("pairwise_exponential", by_row(exponential)),
     loss("asymmetric", asymmetric, gamma_positive=1, gamma_negative=0.5, margin=0.3),
     loss("focal", focal, alpha=0.25),
+    loss(
+        "positive_only",
+        lambda y, s: (
+            -np.nan_to_num(y * np.log(0.4 * expit(s)) + (1 - y) * np.log(1 - 0.4 * expit(s)))
+        ),
+        observed=0.4,
+    ),
+    Case(
+        "decoding.by_size", decoding.by_size, (expit(SCORES),), by_row(sized), checks_shapes=False
+    ),
     loss(
         "sampled_softmax",
         by_row(softmax_loss),
