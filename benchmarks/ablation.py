@@ -1,6 +1,6 @@
 """What each member and stage of MinCostClassifier buys, on development splits.
 
-    python -m benchmarks.ablation [--problems yeast,copies] [--seeds 100-101]
+    python -m benchmarks.ablation [--problems yeast,copies] [--seeds 100-104]
 
 Each problem's members are fitted once. A variant then leaves one part out, or adds a member that is
 not a default, and fits the stack and the joint model again. Runs that the output holds are skipped.
@@ -32,7 +32,6 @@ from mlemb.cli.shared import names, numbers
 from mlemb.estimators.least_cost import LeastCost
 from mlemb.functional import costs
 from mlemb.members import duplicates
-from mlemb.methods.mincost.joint import Joint
 
 TABLES = ["emotions", "birds", "medical", "cal500", "scene", "yeast", "enron"]
 COSTS = ["hamming", "f1", "rank"]
@@ -80,7 +79,7 @@ def _hierarchy(name: str, seed: int) -> Problem:
 
 def _text(name: str, seed: int) -> Problem:
     corpus = getattr(corpora, name)(develop=True)
-    some = np.random.default_rng(seed).permutation(len(corpus.Y))[:6000]
+    some = np.random.default_rng(seed).permutation(len(corpus.Y))[:3000]
     Y = pd.DataFrame(corpus.Y[some], columns=corpus.label_names)
     losses = partial(_costs, corpus.test_texts, corpus.Y_test)
     return Problem(([corpus.texts[row] for row in some], Y), losses, {})
@@ -112,10 +111,14 @@ def variants(problem: Problem, seed: int) -> Iterator[tuple[str, Any]]:
     for name, found in evidence.scores.items():
         # A constant column does not count, so every variant has the programs of the default.
         yield f"without {name}", refitted(scores=evidence.scores | {name: 0 * found})
-        for column in range(found.shape[2] if name == "kernel" else 0):
+        for column in range(found.shape[2] - 2 if name == "kernel" else 0):
             masked = found * (np.arange(found.shape[2]) != column)
             yield f"without kernel {column + 1}", refitted(scores=evidence.scores | {name: masked})
-    if "kernel" in evidence.scores and plan.boosts_sets:
+    if "kernel" in evidence.scores and model.fit_.members["kernel"].relevance:
+        found = evidence.scores["kernel"]
+        masked = found * (np.arange(found.shape[2]) < found.shape[2] - 2)
+        yield "without the relevance kernels", refitted(scores=evidence.scores | {"kernel": masked})
+    if "kernel" in evidence.scores and plan.boosts_sets and sample.labels.shape[1] < 64:
         linear, found = fitting._cross_fit(key, mlemb.members.Linear(), sample)
         added = (
             evidence.members | {"linear": linear},
@@ -125,10 +128,17 @@ def variants(problem: Problem, seed: int) -> Iterator[tuple[str, Any]]:
     with patch.multiple(stacking, _LABEL_PENALTY=1e9, _BIAS_PENALTY=1e9):
         yield "without each label's own weights", refitted()
     if plan.boosts_sets:
-        yield "without boosts", refitted(boosts_sets=False)
         stack, joint = model.model_.stack, model.model_.joint
-        independent = Joint(joint.n_labels, 1.0, 0.0, 0 * joint.log_size_weights)
+        independent = joint.replace(
+            slope=np.float32(1),
+            offsets=0 * joint.offsets,
+            log_size_weights=0 * joint.log_size_weights,
+            log_boosts=np.full_like(joint.log_boosts, -1e30),
+        )
         yield "without the joint model", with_parts(evidence.members, stack, independent)
+    if np.ptp(sample.weights):
+        with patch.object(fitting, "evened", lambda weights, labels: weights):
+            yield "without evening the weights", refitted()
     if sample.groups is not None:
         with patch.object(duplicates, "held_together", return_value=None):
             yield "without finding duplicates", copy.copy(model).fit(*problem.training)
@@ -145,7 +155,7 @@ def main() -> None:
     """Measure what the output lacks."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--problems", type=names, default=list(MAKERS))
-    parser.add_argument("--seeds", type=numbers, default=[100, 101])
+    parser.add_argument("--seeds", type=numbers, default=[100])
     parser.add_argument("--output", type=Path, default=FOLDER / "results" / "ablation.csv")
     arguments = parser.parse_args()
     output = ResultFile(arguments.output, ("problem", "variant", "seed"))

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks import figures, targets
+from benchmarks.ablation import changes
 from benchmarks.decisions import figures as decision_figures
 from benchmarks.figures import FOLDER, Measured, NotMeasuredError
 from benchmarks.generated.problems import PROBLEMS
@@ -303,6 +304,19 @@ def shares(measured: Measured) -> str:
     """The F1 loss of fits on two processes and on one."""
     losses = measured.rows("shares").drop(columns="split").groupby("method").mean()
     return _render(losses.map("{:.3f}".format))
+
+
+@_table
+def plain(measured: Measured, name: str, *keys: str) -> str:
+    """A result file as it is."""
+    return _render(measured.rows(name).set_index(list(keys)).map(_three_digits))
+
+
+@_table
+def ablation(measured: Measured) -> str:
+    """The rise in loss without each part."""
+    found = changes(measured.rows("ablation"))
+    return _render(found.map("{:.1f}".format, na_action="ignore").fillna(""))
 
 
 def _figures(measured: Measured, config: str, metrics: tuple[str, ...]) -> pd.Series:

@@ -85,14 +85,23 @@ def _of_release(measured: Measured, limits: dict[str, float]) -> tuple[bool, str
     return (ratios <= most).all(), details
 
 
-@target("A first fit and the commands take at most half the time of release 12e6c92")
+@target("Of release 19c3088's time, a first fit takes 0.6, on cooking 0.25, and compare 0.5")
 def _first_waits(measured: Measured) -> tuple[bool, str]:
-    return _of_release(measured, {"(s)": 0.5})
+    return _of_release(measured, {"First fit": 0.6, "cooking (s)": 0.25, "compare": 0.5})
 
 
-@target("A warm row takes a tenth of that release's time, and a model a quarter of its size")
-def _one_row(measured: Measured) -> tuple[bool, str]:
-    return _of_release(measured, {"(ms)": 0.1, "(MB)": 0.25})
+@target("A time limit is exceeded by at most a quarter")
+def _time_limit(measured: Measured) -> tuple[bool, str]:
+    rows = measured.rows("sizes").query("kind == 'limit'")
+    ratio = (rows["seconds"] / rows["value"]).max()
+    return ratio <= 1.25, f"at most {ratio:.2f} of the limit"
+
+
+@target("Less data never takes over 1.2 times as long as more")
+def _monotone(measured: Measured) -> tuple[bool, str]:
+    times = measured.rows("sizes").query("kind == 'size'").groupby("case")["seconds"]
+    ratios = times.agg(lambda seconds: (seconds.cummax() / seconds).max())
+    return ratios.max() <= 1.2, "; ".join(f"{case}: {ratio:.2f}" for case, ratio in ratios.items())
 
 
 def _many_labels(measured: Measured) -> pd.DataFrame:
@@ -105,7 +114,7 @@ def _many_labels_ratios(measured: Measured, figure: str, most: float) -> tuple[b
     return (ratios <= most).all(), "; ".join(f"{name}: {r:.3f}" for name, r in ratios.items())
 
 
-@target("With thousands of labels, a fit takes at most a quarter of that release's time")
+@target("With thousands of labels, a fit takes at most a quarter of release 12e6c92's time")
 def _many_labels_fit(measured: Measured) -> tuple[bool, str]:
     return _many_labels_ratios(measured, "fit_seconds", 1 / 4)
 

@@ -51,10 +51,11 @@ def fit(calibration: Calibration, sample: Sample | None) -> tuple[Joint, float]:
     (losses, _, p), counted = problem.evaluate(moves), weights[:, None] * problem.known
     alone = mean_loss(problem.logits, problem.truth, counted)
     if (together := weights @ losses / (counted.sum() or 1)) >= alone:
-        flat = np.zeros(problem.largest + 1, np.float32)
-        return Joint(problem.n_labels, np.float32(1), np.float32(0), flat, problem.rest), 1.0
+        zero = problem.joint(0 * moves)
+        no_boosts = None if zero.sets is None else np.full_like(zero.log_boosts, -1e30)
+        return zero.replace(log_boosts=no_boosts), 1.0
     marginal = mean_loss(logit(p.clip(1e-7, 1 - 1e-7)), problem.truth, counted)
-    has_marginals = sample is not None and marginal < _WORSE * alone
+    has_marginals = bool(sample is not None and marginal < _WORSE * alone)
     return problem.joint(moves).replace(has_marginals=has_marginals), float(together / alone)
 
 

@@ -133,7 +133,8 @@ def _pure_function_agrees(model: Any) -> None:
     if predict := getattr(model.implementation, "predict", None):
         sets = [model.candidates_] if hasattr(model, "candidates_") else []
         if len(inspect.signature(predict).parameters) == 2 + len(sets):
-            found.append(predict(model.model_, model._features(X_NEW), *sets))
+            x = model._features(X_NEW)
+            found.append(predict(model.model_, getattr(x, "arrays", x), *sets))
     if (same := min((np.mean(each == model.predict(X_NEW)) for each in found), default=1)) < 0.995:
         raise AssertionError(f"they agree on {same:.0%} of labels")
 

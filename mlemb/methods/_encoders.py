@@ -25,7 +25,7 @@ Init: TypeAlias = Callable[[Array, Any, TrainingData], tuple[Any, Any]]
 # A smaller batch says too little about the moments, and is standardised by their running values.
 _FEW_ROWS = 16
 _MOMENT_RATE = 0.1
-_PROBE, _PROBE_GAIN, _PROBE_WEIGHT = "probe", 0.3, 30.0
+_PROBE, _PROBE_WEIGHT = "probe", 30.0
 
 
 def encoded(config: Any, x: Any) -> Any:
@@ -86,13 +86,9 @@ def _has_probe(params: Variables) -> bool:
 
 
 def _probe_loss(probe: tuple[Array, Array], features: Array, batch: TrainingData) -> Array:
-    rows, logits = (
-        batch.replace(features=None).take(slice(len(features))),
-        _PROBE_GAIN * features @ probe[0] + probe[1],
-    )
-    return jnp.sum(
-        optax.sigmoid_binary_cross_entropy(logits, rows.labels), 1, where=rows.known
-    ).mean()
+    rows = batch.replace(features=None).take(slice(len(features)))
+    errors = optax.sigmoid_binary_cross_entropy(features @ probe[0] + probe[1], rows.labels)
+    return jnp.sum(errors, 1, where=rows.known).mean()
 
 
 def initializing(init: Init) -> Init:

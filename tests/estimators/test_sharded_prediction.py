@@ -7,6 +7,7 @@ import json
 import jax, numpy as np
 jax.config.update("jax_num_cpu_devices", 4)
 import mlemb
+from mlemb.estimators import registry
 from mlemb.experiments.batching import Batcher
 from mlemb.members import rows
 
@@ -25,7 +26,7 @@ def watched(*arguments, **static):
 
 rows._compiled = watched
 for name in ("mincost", "facle", "tsle", "dual", "mlknn"):
-    model = mlemb.estimators.registry.create(name)
+    model = registry.create(name)
     quick = {"n_steps": 10, "verbose": False, "members": ["boosting", "forest", "network"]}
     model.set_params(**{k: v for k, v in quick.items() if k in model.get_params()})
     model.fit(X[:100], Y[:100])

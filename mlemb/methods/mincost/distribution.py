@@ -40,6 +40,7 @@ class Distribution(struct.PyTreeNode):
         sets: Seen label sets as floats, shape ``[U, L]``.
         log_boosts: The logarithm of each one's boost, shape ``[U]``.
         marginals: What stands in for the probabilities of its single labels, or None.
+        prefers_own: Whether its own are taken all the same. None spares working them out.
         rules: What its probabilities and samples obey, or None.
     """
 
@@ -48,13 +49,15 @@ class Distribution(struct.PyTreeNode):
     sets: Array
     log_boosts: Array
     marginals: Any = None
+    prefers_own: Any = None
     rules: Graph | None = struct.field(pytree_node=False, default=None)
 
     def probabilities(self) -> Array:
         """``P(y_l = 1)``, shape ``[L]``: the slope of the normalising constant."""
-        if (p := self.marginals) is None:
+        if (p := self.marginals) is None or self.prefers_own is not None:
             slope = jax.grad(lambda logits: self.replace(logits=logits)._log_total())(self.logits)
-            p = jnp.clip(jax.nn.sigmoid(self.logits) + slope, 0, 1)
+            own = jnp.clip(jax.nn.sigmoid(self.logits) + slope, 0, 1)
+            p = own if p is None else jnp.where(self.prefers_own, own, p)
         return p if self.rules is None else allowed.reconcile(p, self.rules)
 
     def by_size(self) -> Array:

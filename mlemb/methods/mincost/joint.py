@@ -26,7 +26,6 @@ from mlemb.methods.mincost import decision
 from mlemb.methods.mincost.distribution import SHORTLIST, Distribution
 from mlemb.methods.mincost.stack import NEVER, Candidates
 from mlemb.rules import Graph
-from mlemb.training.loop import static
 
 _LOGIT_LIMIT = 15.0
 
@@ -53,12 +52,12 @@ class Joint(struct.PyTreeNode):
     rest: Any = 0.0
     sets: Any = None
     log_boosts: Any = None
-    has_marginals: bool = static(False)
+    has_marginals: Any = False
     is_new: Any = False
 
     def probabilities(self, found: Candidates, rules: Graph | None = None) -> Array:
         """Every label's probability, shape ``[n, L]``. Those of no candidate share the rest."""
-        if self.has_marginals:
+        if self.sets is not None:
             return self._each_row(Distribution.probabilities, found, rules, 8)
         p = self._spread(found, rules)
         return p if rules is None else allowed.reconcile(p, rules)
@@ -106,7 +105,7 @@ class Joint(struct.PyTreeNode):
     def distribution(self, logits: Array, rules: Graph | None = None) -> Distribution:
         """One row's distribution over the labels of these log odds."""
         # The boosts learn a hierarchy only by favouring seen sets, which worsens the marginals.
-        has_marginals = self.has_marginals and not (rules and rules.implies)
+        may_have_marginals = self.sets is not None and not (rules and rules.implies)
         adjusted = jnp.where(logits > logit(self._floor) + 1e-3, self._adjusted(logits), logits)
         sets, log_boosts = self.sets, self.log_boosts
         if sets is None:
@@ -116,7 +115,8 @@ class Joint(struct.PyTreeNode):
             jnp.exp(self.log_size_weights),
             jnp.asarray(sets, float),
             log_boosts,
-            marginals=None if has_marginals else jax.nn.sigmoid(logits),
+            marginals=jax.nn.sigmoid(logits),
+            prefers_own=self.has_marginals if may_have_marginals else None,
             rules=rules,
         )
 
