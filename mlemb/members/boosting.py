@@ -15,7 +15,7 @@ from mlemb.members.base import HostMember
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees, padded
 
-_ROUNDS, _PATIENCE = 200, 8
+_ROUNDS, _PATIENCE, _FEWEST_TREES = 200, 8, 256
 _FEATURES, _MAX_ROWS, _SCREENED_ROWS = 24, 32_768, 4096
 # A label needs this many rows with it and without. Of many, the frequent ones get trees.
 _FEWEST, _MOST_LABELS = 6, 128
@@ -82,6 +82,9 @@ class Boosting(HostMember):
         grown = [
             (label, tree) for label, (_, trees) in zip(chosen, found, strict=True) for tree in trees
         ]
+        # Trees of one empty leaf round their number up, so that fits share a program.
+        room = max(2 ** (len(grown) - 1).bit_length(), _FEWEST_TREES)
+        grown += [(0, [(0, 0.0, -1, -1, 0.0)])] * (room - len(grown))
         leaves = [(node[4], label) for label, tree in grown for node in tree if node[2] < 0]
         values, labels = np.array(leaves).T
         trees = Trees.from_nodes([np.array(tree)[:, :4].T for _, tree in grown])
