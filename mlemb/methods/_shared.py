@@ -42,9 +42,10 @@ def optimize(
         validation = validation and _encoders.encoded_rows(config, validation)
         params, seen = _encoders.unpack(params, config)[0], config.replace(encoder=None)
     is_pretrained = seen is config and encoder is not None and encoder.learning_rate is not None
-    if is_pretrained and start is None:
-        params = _encoders.with_probe(params, data)
     options: dict[str, Any] = {"validation": validation, "progress": progress}
+    if is_pretrained and start is None:
+        # The method's layers lag behind the encoder, so their held-out loss would stop it too soon.
+        params, options["validation"] = _encoders.with_probe(params, data), None
     params, report = train(key, params, objective, config.training, data, seen, **options)
     if is_pretrained and start is None:
         # The few steps that a large encoder can afford are too few for the layers on top of it.
