@@ -1,6 +1,7 @@
 """Which members a blend has and which rows calibrate it, decided once from the data's size."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -148,11 +149,17 @@ def make_plan(
     plan = Plan(tuple(chosen), size.n_rows, n_folds, fold_size, boosts_sets, (why, how))
     if seconds is None:
         return plan
-    allowed = seconds * timing.speed()
+    allowed = seconds * (speed := timing.speed())
     for cheaper, change in _cheaper(plan, may_drop=not members):  # noqa: B007
-        if timing.estimate(cheaper, size) <= allowed:
+        if (needed := timing.estimate(cheaper, size)) <= allowed:
             break
-    return replace(cheaper, reasons=(*plan.reasons, f"For a limit of {seconds:g} s, {change}."))
+    else:
+        warnings.warn(
+            f"time_limit cannot be kept: the quickest fit takes about {needed / speed:.0f} s.",
+            stacklevel=2,
+        )
+    reasons = plan.reasons if cheaper == plan else (why,)
+    return replace(cheaper, reasons=(*reasons, f"For the time limit, {change}."))
 
 
 def usual_members(size: Size) -> tuple[list[str], str]:

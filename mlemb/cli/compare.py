@@ -60,7 +60,9 @@ def main(
     """Run the experiment. The status is 1 if a figure of the table lacks a run."""
     if (ranks or baseline) and format == "csv" and not json:
         raise ValueError("--ranks or --baseline adds tables, and CSV holds only one. Use --json.")
-    results, rankings = experiments.compare(post_hoc=post_hoc if ranks else None, **given)
+    results, rankings = experiments.compare(
+        post_hoc=post_hoc if ranks else None, baseline=baseline, **given
+    )
     paired = results.differences(baseline).to_dict("records") if baseline else None
 
     import jax

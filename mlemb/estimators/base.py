@@ -1,6 +1,7 @@
 """What every estimator shares: the stages of a fit, and prediction."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, Self
@@ -156,6 +157,12 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         column, such as epoch seconds, the rows are scaled in double precision.
         """
         self._require_pure()
+        if notes_of(X).stand_ins and hasattr(self, "expected_cost"):
+            warnings.warn(
+                "Some cells are blank. The function takes a middle value for each, where predict "
+                "averages over likely values.",
+                stacklevel=2,
+            )
         return jax.tree.map(_as_array, self._host_rows(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -333,7 +340,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
     def _describe_labels(self, y: Any, labels: np.ndarray) -> None:
         self._set_label_count(labels.shape[1])
         self.label_dtype_ = labels.dtype.name
-        self.label_counts_ = np.asarray((labels == 1).sum(0), int)
+        self.label_counts_ = np.asarray((labels > 0.5).sum(0), int)
         if hasattr(y, "columns"):
             self.label_names_ = np.array([str(name) for name in y.columns], object)
 

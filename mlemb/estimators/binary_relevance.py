@@ -29,7 +29,7 @@ class BinaryRelevance(Probabilistic, Neural):
         hidden: Each network's hidden widths.
         l2: Weight of the squared norm of each classifier's weights.
         dropout: Dropout rate of the features and the hidden units.
-        learning_rate: The rate of the first step.
+        learning_rate: The rate of the first step. None is 0.003, and for ``"linear"`` 0.02.
         final_rate: The share of it left at the last step, along a cosine.
         n_steps: The most training steps. None follows the number of rows.
         batch_size: Rows a step.
@@ -58,6 +58,7 @@ class BinaryRelevance(Probabilistic, Neural):
     _rules: ClassVar[dict[str, Rule]] = {
         "estimator": either(MODEL, "network", "linear"),
         "loss": either((callable, "a JAX function"), *binary_relevance.LOSSES),
+        "learning_rate": either(POSITIVE, None),
         "labels_per_row": either(POSITIVE, None),
     }
 
@@ -66,7 +67,7 @@ class BinaryRelevance(Probabilistic, Neural):
     hidden: Any = (64, 64)
     l2: float = 1e-4
     dropout: float = 0.2
-    learning_rate: float = 3e-3
+    learning_rate: float | None = None
     final_rate: float = 0.0
     n_steps: int | None = None
     batch_size: int = 64
@@ -107,6 +108,8 @@ class BinaryRelevance(Probabilistic, Neural):
         """The settings as the pure method's config."""
         if self.labels_per_row and self.loss != "log":
             raise ValueError("labels_per_row brings its own loss. Leave out loss.")
+        if (self.labels_per_row or 0) > self.n_labels_:
+            raise ValueError(f"labels_per_row is above the number of labels, {self.n_labels_}.")
         return binary_relevance.Config(
             l2=float(self.l2),
             dropout=float(self.dropout),
@@ -144,6 +147,10 @@ class BinaryRelevance(Probabilistic, Neural):
 
     def _usable_batch(self, sample: Sample) -> Sample:
         return super()._usable_batch(self._as_given(sample))
+
+    @property
+    def _usual_rate(self) -> float:
+        return 0.02 if self.estimator == "linear" else 3e-3
 
     def _as_given(self, sample: Sample) -> Sample:
         return (

@@ -72,8 +72,8 @@ class MinCostClassifier(CostSensitive):
             or several. The others go by their names.
         time_limit: About the most seconds that a fit may take. It gives up folds, members and
             then rows to keep to that, so the model then depends on the machine's speed.
-        keep_rows: Let the model and its file hold training rows. The kernels are then exact, which
-            helps where rows have close neighbours, and ``label_issues`` works after loading.
+        keep_rows: Let the model and its file hold training rows. The kernels then compare with
+            those, which helps where rows are close, and ``label_issues`` works after loading.
 
     Attributes:
         plan_: The members, the folds and the calibration rows, and why these.

@@ -14,7 +14,7 @@ def loop_settings(estimator: Any, n_rows: int, *, epochs: float, least: int, mos
     # Rounding to a power of two lets folds and splits share a program.
     doublings = np.round(np.log2(epochs * n_rows / estimator.batch_size / least))
     return Settings(
-        learning_rate=float(estimator.learning_rate),
+        learning_rate=float(estimator.learning_rate or estimator._usual_rate),
         final_rate=float(estimator.final_rate),
         patience=float(getattr(estimator, "patience", None) or np.inf),
         n_steps=int(estimator.n_steps or np.clip(least * 2.0**doublings, least, most)),

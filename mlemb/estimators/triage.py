@@ -206,11 +206,14 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
             if not len(held_out) or not len(training):
                 unit = "rows" if len(tested) == n else "groups"
                 raise ValueError(f"{len(tested)} {unit} are too few to hold out {share:.0%}.")
+        # A group's chance to be tested follows its size, so that the shares are those of rows.
+        sizes = np.bincount(ids)[ids]
+        held_out = held_out[random.rand(len(held_out)) * np.quantile(sizes, 0.9) < sizes[held_out]]
         if is_frozen:
             self.estimator_ = self.estimator.estimator
         else:
             model = seeded(clone(self.estimator), random.randint(2**31 - 1))
-            routed = {} if given is None else as_fit_argument(model, "groups", given[training])
+            routed = as_fit_argument(model, "groups", ids[training]) if len(tested) < n else {}
             self.estimator_ = model.fit(take(X, training), take(y, training), **routed)
         if not has_scores(self.estimator_):
             kind = type(last_step(self.estimator_)).__name__

@@ -21,6 +21,7 @@ def compare(
     *,
     output: outputs.File | None = None,
     post_hoc: str | None = None,
+    baseline: str | None = None,
     distributed: bool = False,
     store: outputs.File | None = None,
     fresh: bool = False,
@@ -34,6 +35,7 @@ def compare(
         sources: The data sets, or the config.
         output: A CSV file for the results of each split.
         post_hoc: The test with which to rank the methods by each measure, if any.
+        baseline: The label for ``Results.differences``, to check it before the runs.
         distributed: First join the other hosts of a cluster job.
         store: As in ``run``, and so are the next three.
         fresh: Fit everything again.
@@ -49,6 +51,8 @@ def compare(
     experiment = _experiment(sources, **options)
     if post_hoc and len(experiment.datasets) < 2:
         raise ValueError("Ranks compare methods over data sets, and need at least two.")
+    if baseline and baseline not in (labels := [each.label for each in experiment.methods]):
+        raise ValueError(f"The baseline must be one of {labels}, but it is {baseline!r}.")
     inputs = [part for data in experiment.datasets for part in (data.source, data.test)]
     inputs += [*sources, options.get("labels")]
     path = None if output is None else outputs.checked(output, inputs)

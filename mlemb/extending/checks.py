@@ -153,6 +153,10 @@ def _shards(model: Any) -> None:
 
 def _batches(model: Any) -> None:
     """Experiments pad the rows and run the jobs under ``vmap``. Here the padding is not zeros."""
+    if isinstance(model, MinCostClassifier):
+        noise = np.random.default_rng(0).random(Y.shape) < 0.5
+        if clone(model).fit(X, noise).stages_["stack"] < 0.6:
+            raise AssertionError("it foretells random labels, so it has seen the left-out rows")
     pair, models = [clone(model), clone(model)], {}
     pending = [each._begin(X, Y) for each in pair]
     for name, job in pending[0].jobs.items():

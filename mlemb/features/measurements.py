@@ -16,7 +16,8 @@ def fit(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     The mean and the deviation of such a column are those of its normal scores.
     """
     some = slice(None, None, -(-len(values) // _QUANTILE_ROWS))
-    low, first, last, high = _quantiles(values[some], shares[some], [0.01, 0.1, 0.9, 0.99])
+    levels = [0.01, 0.1, 0.5, 0.9, 0.99]
+    low, first, middle, last, high = _quantiles(values[some], shares[some], levels)
     values = _without_wild(values, low, high)
     is_heavy = (_moments(values, shares)[1] > _HEAVY * (last - first)) & (last > first)
     is_heavy &= len(values) >= 3 * _WINDOW
@@ -25,6 +26,10 @@ def fit(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray,
         values[:, i] = np.interp(values[:, i], *table)
     mean, deviation = _moments(values, shares)
     varies = (np.ptp(values, axis=0) > 0) & (deviation > 0)
+    # Where only a few cells differ from the rest, the moments would give those away.
+    is_few = (np.sum(values != middle, 0) < _WINDOW) & (len(values) >= 5 * _WINDOW)
+    mean = np.where(is_few, middle, mean)
+    deviation = np.where(is_few, np.ldexp(1.0, np.frexp(deviation)[1]), deviation)
     return mean, varies / np.where(varies, deviation, 1), ranks
 
 

@@ -357,6 +357,6 @@ def _warn_if_all_new(name: str, column: pd.Series, known: sp.csr_array, least: i
     """A column whose type or spelling has changed would otherwise be zeros, without a word."""
     filled = np.flatnonzero(~cells.is_blank(column))
     # A new value falls into a known bucket now and then.
-    if len(filled) >= least and known[filled].nnz <= len(filled) // 10:
+    if len(filled) >= least and known[filled].nnz <= len(filled) // 4:
         example = show(column.iloc[filled[0]])
         warn(f"Column {show(name)} holds next to nothing that it held in training: {example}, say.")

@@ -149,7 +149,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             warn(
                 f"Column {show(found)} says whose row it is. It is no feature, and the rows of "
                 "each value are held out together. To learn from it instead, use ",
-                Option("kinds", {found: "category"}),
+                Option("kinds", {found: guessed[found]}),
             )
         columns = [self._fit_column(name, by_name[name], kinds[name]) for name in names]
         if not any(column.features for column in columns):
@@ -166,7 +166,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.rarely_blank_ = {
             each.name: _stand_ins(each, by_name[each.name])
             for each in columns
-            if not isinstance(each, Skipped) and cells.is_blank(by_name[each.name]).mean() < _RARELY
+            if not isinstance(each, Skipped)
+            and _is_missing(each, by_name[each.name]).mean() < _RARELY
         }
         # A file holds the public attributes alone.
         self._rare = {each.name: _rare_names(each, by_name[each.name]) for each in columns}
@@ -192,7 +193,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         blocks = [column.encode(table.iloc[:, i]) for column, i in used]
         _warn_of_blank_rows(table.iloc[:, [i for _, i in used]])
         blank = {
-            place: cells.is_blank(table.iloc[:, i])
+            place: _is_missing(column, table.iloc[:, i])
             for place, (column, i) in enumerate(used)
             if likely.get(column.name) is not None
         }
@@ -274,6 +275,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         kind, _, detail = kind.partition(":")
         if kind in _SKIPPED:
             return Skipped(name, kind, _SKIPPED[kind])
+        if kind in ("number", "date") and _has_few_odd_cells(column):
+            kind = "category"
         if kind == "number":
             return Number.fit(name, column, *guess_notation(name, column))
         if kind == "vector":
@@ -330,6 +333,22 @@ def _as_table(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
         raise ValueError(f"The table has {X.shape[0]} rows and {X.shape[1]} columns.")
     is_numbered = list(X.columns) == list(range(X.shape[1]))
     return X, None if is_numbered else [str(name) for name in X.columns]
+
+
+def _has_few_odd_cells(column: pd.Series) -> bool:
+    """Whether all but a few cells are equal. As numbers, those few could be read from a file."""
+    if len(column) < 5 * SHARED or column.iloc[: 5 * SHARED].astype(str).nunique() > SHARED:
+        return False
+    counts = Counter(cells.texts(column))
+    return len(column) - max(counts.values()) < SHARED and not counts.keys() <= {"0", "1"}
+
+
+def _is_missing(encoding: Encoded, column: pd.Series) -> np.ndarray:
+    if isinstance(encoding, Number) and column.dtype.kind == "O":
+        return np.isnan(cells.numbers(column, encoding.decimal, encoding.unit))
+    if isinstance(encoding, Date) and column.dtype.kind == "O":
+        return np.isnat(cells.dates(cells.texts(column), encoding.day_first))
+    return cells.is_blank(column)
 
 
 def _stand_ins(encoding: Encoded, column: pd.Series) -> np.ndarray | None:

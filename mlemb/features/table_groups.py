@@ -1,6 +1,7 @@
 """Finding the column that says to whom or to what each row belongs."""
 
 import re
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,10 @@ import scipy.sparse as sp
 from mlemb.data.conversions import from_tags
 from mlemb.features import table_cells as cells
 
-_OWNER = re.compile(
-    r"(customer|client|user|patient|person|member|account|subject|participant|respondent|student"
-    r"|employee|author|speaker|session|conversation|document|e?mail)[\W_]?(id|no|nr|name|key)?$",
-    re.IGNORECASE,
-)
+_PEOPLE = "customer|client|user|patient|person|member|participant|respondent|student|employee"
+_THINGS = "account|subject|author|speaker|session|conversation|document"
+_NUMBER = r"[\W_]?(id|no|nr|num|number|code|key)"
+_OWNER = re.compile(rf"({_PEOPLE})({_NUMBER}|[\W_]?name)?|({_THINGS}){_NUMBER}", re.IGNORECASE)
 _FEWEST_GROUPS, _FEWEST_PAIRS, _MOST_PAIRS, _MOST_ROWS_EACH = 16, 30, 4096, 32
 
 
@@ -24,19 +24,27 @@ def find(columns: dict[str, pd.Series], kinds: dict[str, str], y: Any) -> str | 
     The rows of a customer are alike in their other columns too. Those of a shop or a postcode
     share at most a leaning in their labels, and that is worth learning.
     """
+    matrix = cache(partial(_as_matrix, y))
     for name, kind in kinds.items():
-        is_owner = bool(_OWNER.search(name))
-        if kind != "category" and not (is_owner and kind in ("number", "text")):
+        column, is_owner = columns.get(name), bool(_OWNER.fullmatch(name))
+        is_number = column is not None and kind == "number" and column.dtype.kind in "iu"
+        if column is None or not (kind == "category" or is_number or is_owner):
             continue
-        codes = numbered(columns[name])
+        codes = np.unique(column, return_inverse=True)[1] if is_number else numbered(column)
         order = np.argsort(codes, kind="stable")
         at = np.flatnonzero(np.diff(codes[order]) == 0)
-        if codes.max() < _FEWEST_GROUPS or len(at) < _FEWEST_PAIRS or y is None:
+        is_common = not is_owner and len(codes) > _MOST_ROWS_EACH * codes.max()
+        if codes.max() < _FEWEST_GROUPS or len(at) < _FEWEST_PAIRS or is_common or y is None:
             continue
         at = at[:: -(-len(at) // _MOST_PAIRS)]
         pairs = order[at], order[at + 1], np.random.default_rng(0).permutation(order[at + 1])
-        labels = _label_gaps(y, *pairs)
-        if not is_owner and (labels > 0.35 or len(codes) > _MOST_ROWS_EACH * codes.max()):
+        labels = _label_gaps(matrix(), *pairs)
+        if not is_owner and labels > 0.35:
+            continue
+        # Of a measurement, and not of an id, the rows with the next value are alike too.
+        ends = np.flatnonzero(np.diff(codes[order]))
+        steps = order[ends], order[ends + 1], np.random.default_rng(0).permutation(order[ends])
+        if is_number and not is_owner and _label_gaps(matrix(), *steps) < 0.8:
             continue
         gaps = [_gaps(column, *pairs) for other, column in columns.items() if other != name]
         if (is_owner and labels < 0.85) or np.median([*filter(np.isfinite, gaps), 1]) < 0.75:
@@ -61,8 +69,11 @@ def _gaps(column: pd.Series, first: Any, second: Any, any_other: Any) -> float:
     return near / far if near < 2 * far and (is_number or near < len(first)) else np.nan
 
 
-def _label_gaps(y: Any, first: Any, second: Any, any_other: Any) -> float:
+def _as_matrix(y: Any) -> Any:
     y = from_tags(y)
-    y = y.tocsr() if sp.issparse(y) else pd.DataFrame(y).eq(1).fillna(False).to_numpy(bool)
+    return y.tocsr() if sp.issparse(y) else pd.DataFrame(y).eq(1).fillna(False).to_numpy(bool)
+
+
+def _label_gaps(y: Any, first: Any, second: Any, any_other: Any) -> float:
     near, far = ((y[first] != y[rows]).sum() for rows in (second, any_other))
     return near / far if far else 1.0

@@ -10,13 +10,13 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 SHARED = 10
 """What fewer rows than this have is not written in a model's file."""
-_ROOM, _FEWEST_BUCKETS, _TRIES = 32, 256, 32
+_ROOM, _FEWEST_BUCKETS, _TRIES, _FEW = 4, 256, 32, 20
 
 
 def choose(counts: Counter[str], least: int, most: int) -> tuple[list[str], int]:
     """The most frequent terms in alphabetical order, and the number of buckets.
 
-    A rare term stands as ``#`` and the number of its bucket, which it shares with endless others.
+    A rare term stands as ``#`` and the number of its bucket, which other values share.
     """
     ranked = sorted((-count, term) for term, count in counts.items() if count >= least)
     terms = sorted(term for _, term in ranked[:most])
@@ -24,7 +24,8 @@ def choose(counts: Counter[str], least: int, most: int) -> tuple[list[str], int]
     hashes, first = np.array([*map(_hash, rare)], int), max(_ROOM * len(rare), _FEWEST_BUCKETS)
     n_buckets = max(range(first, first + _TRIES), key=lambda n: len(np.unique(hashes % n)))
     kept = dict.fromkeys(_bucket(term, n_buckets) if term in rare else term for term in terms)
-    return list(kept), n_buckets * bool(rare)
+    # In a long list, the order of the terms would tell what each bucket stands for.
+    return sorted(kept) if len(kept) > _FEW else list(kept), n_buckets * bool(rare)
 
 
 def count(documents: list[list[str]], terms: list[str], n_buckets: int) -> sp.csr_array:

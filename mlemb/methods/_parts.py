@@ -39,8 +39,12 @@ def checked(given: Mapping[str, Any] | None, parts: dict[str, Part], n_labels: i
         except Exception as error:
             raise ValueError(f"{called} fails under jit: {error}") from error
         wanted = _output(parts[name].usual, example)
-        if getattr(found, "shape", None) != wanted.shape:
-            raise ValueError(f"{called} must return the shape {wanted.shape}, and not {found}.")
+        needs_indices = wanted.dtype.kind == "i"
+        if getattr(found, "shape", None) != wanted.shape or needs_indices > (
+            found.dtype.kind in "iu"
+        ):
+            form = f"{'whole numbers of ' * needs_indices}the shape {wanted.shape}"
+            raise ValueError(f"{called} must return {form}, and not {found}.")
     return tuple(sorted((given or {}).items()))
 
 

@@ -44,8 +44,7 @@ def optimize(
     is_pretrained = seen is config and encoder is not None and encoder.learning_rate is not None
     options: dict[str, Any] = {"validation": validation, "progress": progress}
     if is_pretrained and start is None:
-        # The method's layers lag behind the encoder, so their held-out loss would stop it too soon.
-        params, options["validation"] = _encoders.with_probe(params, data), None
+        params = _encoders.with_probe(params, data)
     params, report = train(key, params, objective, config.training, data, seen, **options)
     if is_pretrained and start is None:
         # The few steps that a large encoder can afford are too few for the layers on top of it.

@@ -118,14 +118,15 @@ def _measure_sets(
 
     figures = [_figures(*own) for own in by_label.tolist()]
     if idle := sum(each["known"] > 0 and math.isnan(each["f1"]) for each in figures):
-        warn(f"{idle:,} label(s), never true or predicted, count as 1 in macro_f1")
+        warn(f"{idle:,} label(s), never true or predicted, are left out of macro_f1")
+    occurs = by_label[:, 1:3].any(1)
     found = {
         "n_rows": len(by_row),
         "predicted_for": None if cost is None else costs.pooled_name(cost) or costs.name_of(cost),
         "costs": {name: loss(each) for name, each in wanted.items()},
         "metrics": {
             "micro_f1": _mean_f1(by_label.sum(0, keepdims=True)),
-            "macro_f1": _mean_f1(by_label[by_label[:, 0] > 0]),
+            "macro_f1": _mean_f1(by_label[occurs | ~occurs.any()]),
             "example_f1": _mean_f1(by_row),
         },
         "labels": [{"label": name} | own for name, own in zip(labels, figures, strict=True)],

@@ -54,7 +54,9 @@ def test_the_folds_have_the_size_that_the_plan_shows(n, n_labels):
 def test_less_time_gives_a_quicker_plan(size, monkeypatch):
     monkeypatch.setattr(timing, "speed", lambda: 1.0)
     whole = timing.estimate(make_plan(size), size)
-    plans = [make_plan(size, seconds=share * whole) for share in (2, 0.8, 0.6, 1e-3)]
+    plans = [make_plan(size, seconds=share * whole) for share in (2, 0.8, 0.6)]
+    with pytest.warns(UserWarning, match="time_limit cannot be kept"):
+        plans.append(make_plan(size, seconds=1e-3))
     times = [timing.estimate(plan, size) for plan in plans]
     assert whole == times[0] > times[1] >= times[2] > times[3]
     assert times[2] <= 0.6 * whole
@@ -64,4 +66,5 @@ def test_less_time_gives_a_quicker_plan(size, monkeypatch):
 def test_without_a_limit_the_machine_plays_no_part(monkeypatch):
     monkeypatch.setattr(timing, "speed", lambda: 1e-6)
     assert make_plan(TABLE).n_rows == 20_000
-    assert make_plan(TABLE, ["forest", "linear"], seconds=60).members == ("forest", "linear")
+    with pytest.warns(UserWarning, match="time_limit"):
+        assert make_plan(TABLE, ["forest", "linear"], seconds=60).members == ("forest", "linear")

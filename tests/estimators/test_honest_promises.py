@@ -50,6 +50,10 @@ def test_a_column_of_groups_is_told_by_its_rows_and_a_postcode_stays_a_feature()
     table, Y = customers(100, 5, 1, "kunde")
     with pytest.warns(UserWarning, match="'kunde' says whose"):
         assert mlemb.TableEncoder().fit(table, Y).columns_[-1].kind == "group"
+    with pytest.warns(UserWarning, match="'kunde': 'number'"):
+        mlemb.TableEncoder().fit(table.assign(kunde=np.arange(500) // 5), Y)
+    table, Y = customers(100, 5, 1, "subject", noise=100)
+    assert mlemb.TableEncoder().fit(table, Y).columns_[-1].kind == "category"
     table, Y = customers(100, 5, 1, "postcode", noise=100)
     assert mlemb.TableEncoder().fit(table, Y).columns_[-1].kind == "category"
 
@@ -144,3 +148,11 @@ def test_memory_follows_the_non_zeros_in_spite_of_one_long_row():
     found = rows.as_rows(X)
     assert found.values.size < 2**23
     np.testing.assert_array_equal(found.indices[:-1, 0], np.arange(19_999))
+
+
+@pytest.mark.filterwarnings("ignore:.*No label is accepted")
+def test_triage_counts_a_large_group_by_its_rows():
+    groups = np.append(np.arange(1000), np.repeat(1000 + np.arange(100), 10))
+    Y = np.random.default_rng(0).random((2000, 1)) < np.where(groups < 1000, 0.99, 0.3)[:, None]
+    triage = mlemb.Triage(Given(), recall=None, calibration_fraction=0.9, random_state=0)
+    assert not (triage.fit(np.ones((2000, 1)), Y, groups=groups).predict(Y * 0 + 1) == 1).any()

@@ -103,7 +103,8 @@ def test_a_scikit_learn_member_is_refused_by_name_as_a_function(problem):
 def test_the_plan_is_what_the_fit_did_and_a_time_limit_changes_it(model, problem):
     assert list(model.plan_.members) == list(model.members_.index)
     assert model.plan_.n_calibration_rows == len(model.out_of_fold_) == N
-    hurried = fitted(problem, time_limit=1e-3)
+    with pytest.warns(UserWarning, match="time_limit cannot be kept"):
+        hurried = fitted(problem, time_limit=1e-3)
     assert (hurried.plan_.n_folds, len(hurried.members_), len(hurried.out_of_fold_)) == (1, 1, 100)
     assert np.abs(hurried.predict_proba(problem[0][N:]) - problem[2][N:]).mean() < 0.08
 

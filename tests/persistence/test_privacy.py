@@ -92,3 +92,13 @@ def test_landmarks_mix_three_distinct_rows_and_lack_rare_columns():
     repeated = np.tile(NUMBERS[:30], (3, 1))
     points = basis_of(TrainingData.create(repeated, repeated[:, :1] > 50), 2048).points
     assert rows_rebuilt([points], NUMBERS[:30]) <= 1
+
+
+def test_the_few_odd_cells_of_a_column_cannot_be_worked_out(tmp_path):
+    odd = np.arange(N) == 7
+    table = TABLE[["n0"]].assign(debt=48213.77 * odd, dose=np.where(odd, "12.5 methadone", None))
+    encoder = mlemb.TableEncoder().fit(table)
+    assert encoder.report()["kind"].tolist() == ["number", "category", "category"]
+    assert "methadone" not in contents(encoder, tmp_path / "m")[0]
+    scaler = Scaler.fit(48213.77 * odd[:, None], np.ones(N))
+    assert (scaler.mean[0], np.log2(scaler.factor[0]) % 1) == (0, 0)
