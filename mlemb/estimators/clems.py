@@ -29,6 +29,7 @@ class CLEMS(CostEmbedding):
         n_components: The embedding size, or as a float its share of the labels. None is the number
             of labels, but from 2 to 64.
         regressor: ``"kernel_ridge"``, ``"forest"``, or a scikit-learn regressor.
+            ``"kernel_ridge_on_rows"`` keeps the training rows, and is a little more accurate.
         decoder: ``"nearest"`` predicts the nearest candidate. ``"search"`` looks for the set of
             least expected cost among all sets, which pays where most rows have a set of their own.
         candidates: The label sets that may be predicted, shape ``(U, L)``. None is the seen ones.
@@ -51,7 +52,7 @@ class CLEMS(CostEmbedding):
     _advice = "Check that the cost and delta are finite for all label sets"
     _rules: ClassVar[dict[str, Rule]] = {
         "decoder": either(NOTHING, "nearest", "search"),
-        "regressor": either(MODEL, "kernel_ridge", "forest"),
+        "regressor": either(MODEL, "kernel_ridge", "kernel_ridge_on_rows", "forest"),
         "n_starts": COUNT,
         "n_steps": COUNT,
         "tolerance": NON_NEGATIVE,

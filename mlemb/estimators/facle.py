@@ -37,7 +37,8 @@ class FaCLE(CostEmbedding, Neural):
             number of labels, but from 8 to 64.
         regressor: ``"kernel_ridge"``, ``"forest"``, ``"network"`` for the feature network, or a
             scikit-learn regressor. With an ``encoder``, or from batches, the default means the
-            network, and no other is possible.
+            network, and no other is possible. ``"kernel_ridge_on_rows"`` keeps the training rows,
+            and is a little more accurate.
         decoder: ``"nearest"`` predicts the nearest candidate. ``"search"`` looks for the set of
             least expected cost among all sets, which pays where most rows have a set of their own.
         candidates: The label sets that may be predicted, shape ``(U, L)``. None is the seen ones.
@@ -86,7 +87,7 @@ class FaCLE(CostEmbedding, Neural):
     _advice = "Lower learning_rate, and check that the cost and delta are finite for all label sets"
     _rules: ClassVar[dict[str, Rule]] = {
         "decoder": either(NOTHING, "nearest", "search"),
-        "regressor": either(MODEL, "kernel_ridge", "forest", "network"),
+        "regressor": either(MODEL, "kernel_ridge", "kernel_ridge_on_rows", "forest", "network"),
         "hidden": either(WIDTHS, None, "paper"),
         "feature_hidden": either(WIDTHS, "auto", "paper"),
         "n_triples": either(COUNT, None, "rows", "paper"),

@@ -81,12 +81,13 @@ class OwnRegressor:
 
 
 def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:
-    """Fit ``"kernel_ridge"``, ``"forest"`` or a copy of a scikit-learn regressor."""
-    if regressor == "kernel_ridge":
+    """Fit ``"kernel_ridge"``, ``"kernel_ridge_on_rows"``, ``"forest"`` or a copy of the user's."""
+    if regressor in ("kernel_ridge", "kernel_ridge_on_rows"):
         data, ids = sample.to_data(), duplicates.held_together(sample, seed)
         groups = None if ids is None or not ids.any() else Groups.pack(ids, data.weights)
         targets = pad_rows(targets, data.n_rows)
-        basis = basis_of(data.replace(groups=ids), kernel_ridge.Config().n_landmarks)
+        most = kernel_ridge.Config().n_landmarks
+        basis = basis_of(data.replace(groups=ids), most) if regressor == "kernel_ridge" else None
         model = _fit_kernel(seed, data.features, targets, data.weights, groups, basis)
         return PureModel(kernel_ridge.predict, jax.device_get(model))
     if regressor == "forest":

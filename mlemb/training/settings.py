@@ -13,6 +13,7 @@ from jax import Array
 Optimizer: TypeAlias = Callable[..., optax.GradientTransformation] | optax.GradientTransformation
 
 ROUNDS = 50
+_WITH_ROOT = optax.adam, optax.adamw, optax.amsgrad, optax.lamb, optax.radam
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -65,7 +66,9 @@ def optimizer_at(settings: Settings, step: Array) -> optax.GradientTransformatio
     """Build the optimiser around this step's rate, which may be traced."""
     optimizer = settings.optimizer
     if callable(optimizer):
-        optimizer = optimizer(settings.learning_rate * share_at(settings, step))
+        # Without this, a weight whose gradient is always 0 makes a gradient through the fit NaN.
+        guard = {"eps_root": 1e-30} if optimizer in _WITH_ROOT else {}
+        optimizer = optimizer(settings.learning_rate * share_at(settings, step), **guard)
     return optax.with_extra_args_support(optimizer)
 
 

@@ -74,6 +74,8 @@ def test_keeping_rows_is_a_choice(tmp_path):
         model = mlemb.MinCostClassifier(members=["kernel"], keep_rows=keep, **SETTINGS)
         stored = contents(model.fit(NUMBERS, Y), tmp_path / str(keep))[1]
         assert rows_rebuilt(stored, model.scaler_.transform(NUMBERS)) == rebuilt
+    clems = mlemb.CLEMS(regressor="kernel_ridge_on_rows", random_state=0).fit(NUMBERS, Y)
+    assert rows_rebuilt(contents(clems, tmp_path / "c")[1], clems.scaler_.transform(NUMBERS)) == N
     pd.testing.assert_frame_equal(
         mlemb.load(tmp_path / "True").label_issues(), model.label_issues()
     )

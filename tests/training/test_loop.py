@@ -190,3 +190,16 @@ def test_held_out_rows_need_a_held_out_loss():
 def test_counts_must_be_whole_and_positive(name, value):
     with pytest.raises(ValueError, match=name):
         Settings(**{name: value})
+
+
+def test_a_feature_that_never_varies_leaves_the_gradient_of_a_fit_finite():
+    def loss(w, l2, batch, key):
+        return jnp.mean((batch.features @ w - batch.labels) ** 2) + l2 * jnp.sum(w**2), {}
+
+    def fitted(l2):
+        data, settings = TrainingData.create(np.eye(2, 3), [[1], [0]]), Settings(0.1, n_steps=50)
+        return train(jax.random.key(0), jnp.zeros((3, 1)), Objective(loss), settings, data, l2)[
+            0
+        ].sum()
+
+    assert float(jax.grad(fitted)(0.5)) < -0.1
