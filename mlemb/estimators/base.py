@@ -307,7 +307,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         with self._progress() as progress:
             for name in list(jobs):
                 job = jobs.pop(name)
-                steps = progress if total == 1 else None
+                steps: Any = progress if total == 1 else None
                 steps = steps if self.callback is None else Logged(self.callback, steps)
                 models[name] = jax.device_get(self._carry_out(job, steps))
                 if progress is not None and total > 1:

@@ -54,7 +54,7 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
     taught = _with_names(sample, model.descriptions_) if "mentions" in members else sample
     features, X = _read(model, taught, members)
     n, taught = len(sample.weights), taught.replace(X=X)
-    sample = with_folds(model.plan_, taught.take(np.s_[:n]), model.seed_)
+    sample = with_folds(model.plan_, taught.take(slice(n)), model.seed_)
     added = np.arange(n, len(taught.weights))
     taught = taught.replace(
         fold=np.append(sample.fold, np.full(len(added), -1)),

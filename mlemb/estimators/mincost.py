@@ -327,7 +327,7 @@ class MinCostClassifier(CostSensitive):
         found = super()._decode(X, asked, goal, **options)
         if (notes := notes_of(X)).stand_ins:
             decode = super()._decode
-            p = sum(decode(each, "probabilities", Goal()) for each in notes.stand_ins)
+            p: Any = sum(decode(each, "probabilities", Goal()) for each in notes.stand_ins)
             p /= len(notes.stand_ins)
             better = from_probabilities(self._decoder.joint, p, asked, goal, **options)
             found = jax.tree.map(partial(_with_rows, notes.blank_rows), found, better)

@@ -74,7 +74,7 @@ class Sample(struct.PyTreeNode):
         """The weights, scaled so that their sum is the effective number of rows, (Σw)²/Σw²."""
         return (self.weights * self.weights.sum() / (self.weights @ self.weights)).astype("f")
 
-    def take(self, which: np.ndarray) -> Self:
+    def take(self, which: np.ndarray | slice) -> Self:
         """Select rows."""
         return jax.tree.map(lambda part: part[which], self)
 

@@ -49,9 +49,8 @@ def optimize(
     if is_pretrained and start is None:
         # The few steps that a large encoder can afford are too few for the layers on top of it.
         own, tuned = _encoders.unpack(params, config)
-        rows, held_out = (
-            each and _encoders.encoded_rows(tuned, each) for each in (data, validation)
-        )
+        rows = _encoders.encoded_rows(tuned, data)
+        held_out = validation and _encoders.encoded_rows(tuned, validation)
         settings, alone = config.training.replace(n_steps=_HEAD_STEPS), tuned.replace(encoder=None)
         own, _ = train(key, own, objective, settings, rows, alone, validation=held_out)
         params = _encoders.pack(own, tuned)
