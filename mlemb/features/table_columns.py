@@ -186,7 +186,7 @@ class Category:
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
         known = vocabulary.count(self.documents(column), self.values, self.n_buckets)
-        _warn_if_all_new(self.name, column, known, _FEW if self.has_other else 2)
+        _warn_if_all_new(self, column, known, _FEW if self.has_other else 2)
         other = sp.csr_array(1 - known.sum(1)[:, None])
         return sp.hstack([known, other], "csr") if self.has_other else known
 
@@ -227,7 +227,7 @@ class Items:
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
         known = vocabulary.count(self.documents(column), self.items, self.n_buckets).minimum(1)
-        _warn_if_all_new(self.name, column, known, _FEW)
+        _warn_if_all_new(self, column, known, _FEW)
         return known
 
 
@@ -266,7 +266,7 @@ class Text:
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
         weights = vocabulary.count(self.documents(column), self.words, self.n_buckets)
-        _warn_if_all_new(self.name, column, weights, _FEW)
+        _warn_if_all_new(self, column, weights, _FEW)
         weights.data = (1 + np.log(weights.data)) * self.idf[weights.indices]
         return normalize(weights)
 
@@ -353,10 +353,15 @@ def _warn_of_unread(encoding: Number | Date, column: pd.Series, failed: np.ndarr
         )
 
 
-def _warn_if_all_new(name: str, column: pd.Series, known: sp.csr_array, least: int) -> None:
+def _warn_if_all_new(
+    encoding: Category | Items | Text, column: pd.Series, known: sp.csr_array, least: int
+) -> None:
     """A column whose type or spelling has changed would otherwise be zeros, without a word."""
     filled = np.flatnonzero(~cells.is_blank(column))
     # A new value falls into a known bucket now and then.
-    if len(filled) >= least and known[filled].nnz <= len(filled) // 4:
+    if len(filled) >= least and known[filled].nnz <= len(filled) // 4 * bool(encoding.n_buckets):
         example = show(column.iloc[filled[0]])
-        warn(f"Column {show(name)} holds next to nothing that it held in training: {example}, say.")
+        warn(
+            f"Column {show(encoding.name)} holds next to nothing that it held in training, "
+            f"but such as {example}."
+        )

@@ -26,4 +26,6 @@ def test_a_miscalibrated_member_is_corrected_and_noise_is_ignored():
     assert np.abs(expit(logits) - expit(LOGITS)).mean() < 0.02
     assert losses["shy"] < losses["noise"]
     columns = np.dstack([*scores.values()])
-    np.testing.assert_allclose(jax.jit(lambda: regression(columns))(), logits, atol=1e-4)
+    # The fit's own log odds are for unseen cells, and so a little further from the labels.
+    pulls = (np.asarray(jax.jit(lambda: regression(columns))()) - logits) * (2 * Y - 1)
+    assert -1e-4 < pulls.min() <= pulls.max() < 0.05

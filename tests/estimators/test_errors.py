@@ -19,7 +19,7 @@ def put(array, value):
 
 BAD_FITS = [
     (lambda X, Y: (X, put(Y, 2)), "row 4, column 2 has the value 2"),
-    (lambda X, Y: (X, put(Y, 0.5)), "continuous value 0.5"),
+    (lambda X, Y: (X, put(Y, 1.5)), "continuous value 1.5"),
     (lambda X, Y: (X, put(Y, np.inf)), "row 4, column 2 has the value inf"),
     (lambda X, Y: (X, 2 * Y - 1), r"pass y > 0"),
     (lambda X, Y: (X, Y[:, 0]), r"reshape\(-1, 1\)"),

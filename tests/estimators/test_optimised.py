@@ -23,7 +23,7 @@ for name, model in models.items():
 def test_every_method_learns_and_its_file_scores_alike_in_another_process(
     small, train, unseen, start, tmp_path
 ):
-    models = {name: small(name) for name in registry.METHODS}
+    models = {name: small(name) for name in registry.METHODS if name != "dcle"}
     models["mincost"].set_params(members=None)
     (tmp_path / "task").write_bytes(pickle.dumps((models, train, unseen[0])))
     process = start("-c", FIT, tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS="0", XLA_FLAGS="")

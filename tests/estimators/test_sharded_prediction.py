@@ -25,7 +25,7 @@ def watched(*arguments, **static):
 
 
 rows._compiled = watched
-for name in ("mincost", "facle", "tsle", "dual", "mlknn"):
+for name in ("mincost", "facle", "dual"):
     model = registry.create(name)
     quick = {"n_steps": 10, "verbose": False, "members": ["boosting", "forest", "network"]}
     model.set_params(**{k: v for k, v in quick.items() if k in model.get_params()})

@@ -25,7 +25,8 @@ def test_the_stored_trees_predict_as_lightgbm_does(container):
     data = lightgbm.Dataset(
         rows := np.column_stack([X, X.sum(1)]), Y[:, 0], init_score=np.full(300, member.base[0])
     )
-    booster = lightgbm.train(boosting._SETTINGS, data, len(member.trees.roots))
+    n_grown = np.sum(member.trees.children[member.trees.roots, 0] >= 0)
+    booster = lightgbm.train(boosting._SETTINGS, data, int(n_grown))
     expected = member.base[0] + booster.predict(-rows, raw_score=True)
     np.testing.assert_allclose(member.host_evidence(container(-X))[:, 0], expected, atol=1e-4)
 

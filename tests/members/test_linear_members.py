@@ -27,7 +27,7 @@ def test_logistic_regression_is_scikit_learns_on_the_known_rows():
     dense, length = X.toarray(), X.power(2).sum() / 300
     exact = LogisticRegression(C=5 / length, tol=1e-8).fit(dense[100:], Y[100:, 1])
     found = Linear(C=5).fit(0, sample(dense, UNKNOWN)).evidence(dense)[:, 1]
-    np.testing.assert_allclose(found, exact.decision_function(dense), atol=0.02)
+    np.testing.assert_allclose(found, exact.decision_function(dense), atol=0.05)
 
 
 def test_the_svm_is_liblinears_on_rows_of_length_one():

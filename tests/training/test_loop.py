@@ -198,8 +198,8 @@ def test_a_feature_that_never_varies_leaves_the_gradient_of_a_fit_finite():
 
     def fitted(l2):
         data, settings = TrainingData.create(np.eye(2, 3), [[1], [0]]), Settings(0.1, n_steps=50)
-        return train(jax.random.key(0), jnp.zeros((3, 1)), Objective(loss), settings, data, l2)[
-            0
-        ].sum()
+        w, _ = train(jax.random.key(0), jnp.zeros((3, 1)), Objective(loss), settings, data, l2)
+        return w[0, 0]
 
-    assert float(jax.grad(fitted)(0.5)) < -0.1
+    # The optimum is 1 / (1 + 2 l2).
+    assert float(jax.grad(fitted)(0.5)) == pytest.approx(-0.5, abs=0.2)

@@ -65,7 +65,7 @@ X = np.random.default_rng(0).normal(size=(1200, 6))
 Y = X[:, :3] + X[:, 3:] > 0
 
 def fit(cls, rows, Y=Y, **settings):
-    model = cls(n_steps=200, hidden=(16,), learning_rate=0.01, random_state=0, **settings)
+    model = cls(n_steps=100, hidden=(16,), learning_rate=0.02, random_state=0, **settings)
     return model.set_params(verbose=False).fit(X[rows], Y[rows])
 """
 SHARES = f"""
