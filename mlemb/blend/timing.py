@@ -11,7 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     from mlemb.blend.plan import Plan, Size
 
-_PROBE_SECONDS, _FLOPS = 0.005, 6e10
+_PROBE_SECONDS, _FLOPS = 0.005, 1e11
 
 
 def speed() -> float:

@@ -118,7 +118,8 @@ def test_text_gets_the_tf_idf_of_scikit_learn():
     texts = [f"{a.title()}! {b}" for a, b in zip(phrases(4), phrases(4), strict=True)]
     reference = TfidfVectorizer(min_df=2, sublinear_tf=True).fit(texts[:30])
     ours = encoded(texts[:30], [*texts, None])
-    assert sorted(ours) == (names := [f"c:{word}" for word in reference.get_feature_names_out()])
+    names = [f"c:{word}" for word in reference.get_feature_names_out()]
+    assert sorted(ours) == names
     # A word without a feature may fall into a rare one's bucket.
     words = [w for w in " ".join(texts).split() if w.lower().strip("!") in reference.vocabulary_]
     ours = encoded(texts[:30], [" ".join(words), None])[names]

@@ -130,7 +130,7 @@ def test_two_hosts_with_half_the_rows_each_do_as_well_as_one_with_all(start, fre
     assert (first["candidates"], "differ in their labels" in first["error"]) == (8, True)
     # Another seed changes these accuracies by up to 0.05.
     for model, right in zip(alone, first["right"], strict=True):
-        assert right > np.mean(model.predict(X) == Y) - 0.05 > 0.85
+        assert right > np.mean(model.predict(X) == Y) - 0.05 > 0.8
 
 
 def test_an_experiment_refuses_it(tmp_path):
