@@ -113,9 +113,15 @@ def initializing(init: Init) -> Init:
 
 
 def objective(
-    plain: Objective, inputs: Callable[[TrainingData], Any] = lambda batch: batch.features
+    plain: Objective,
+    inputs: Callable[[TrainingData], Any] = lambda batch: batch.features,
+    errors: Callable[[Any, Any, TrainingData], Array] | None = None,
 ) -> Objective:
-    """Make a method's objective train the encoder too, on those ``inputs`` of each batch."""
+    """Make a method's objective train the encoder too, on those ``inputs`` of each batch.
+
+    With an encoder, ``errors`` takes the place of the held-out loss. An encoder soon grows too
+    sure, so that this loss rises while the errors still fall.
+    """
 
     def loss(params: Any, config: Any, batch: TrainingData, key: Array) -> Any:
         if config.encoder is None:
@@ -133,7 +139,8 @@ def objective(
         assert plain.held_out is not None
         params, config = unpack(params, config)
         data = data if config.encoder is None else encoded_rows(config, data)
-        return plain.held_out(params, config.replace(encoder=None), data)
+        measure = plain.held_out if config.encoder is None else errors or plain.held_out
+        return measure(params, config.replace(encoder=None), data)
 
     return Objective(loss, held_out, plain.draw, plain.arrange, _rates)
 

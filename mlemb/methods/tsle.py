@@ -14,7 +14,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from mlemb.functional import losses
+from mlemb.functional import costs, losses
 from mlemb.functional._arrays import known_labels, ratio
 from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.functional.sampling import sample_rows
@@ -310,6 +310,12 @@ def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
     return jnp.average(_anchored(data.labels, decoded, _known(data)), weights=data.weights)
 
 
+def _held_out_errors(params: Any, config: Config, data: TrainingData) -> Array:
+    """The F1 loss of held-out rows."""
+    errors = costs.f1(data.labels, _decode(params, config, data.features) > 0, where=data.known)
+    return jnp.average(errors, weights=data.weights)
+
+
 def _with_mined(config: Config, data: TrainingData) -> WithNeighbors:
     """A row stands in for a neighbour that is padding. Its margin to itself is 0."""
     x, k = jax.lax.stop_gradient(data.features), min(config.n_neighbors, data.n_rows)
@@ -363,5 +369,5 @@ PARTS = {
 }
 """What ``Config.parts`` can replace."""
 
-OBJECTIVE = _encoders.objective(Objective(loss, _held_out, _draw))
+OBJECTIVE = _encoders.objective(Objective(loss, _held_out, _draw), errors=_held_out_errors)
 """TSLE for ``training.step`` and ``update``, to use with what ``init`` returns."""
