@@ -76,8 +76,8 @@ def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
     write_made_up_peers(tmp_path, benchmarks)
     times = {"dataset": "yeast", "method": "tsle", "device": "cpu", "loop": 2, "batch": 1}
     pd.DataFrame([times]).to_csv(tmp_path / "batching.csv", index=False)
-    timed = ("fit_time", "speed", "scale", "waits", "many_labels")
-    for name in (*timed, "encoders", "streaming", "shares"):
+    timed = ("fit_time", "speed", "scale", "waits", "many_labels", "sizes")
+    for name in (*timed, "encoders", "streaming", "shares", "ablation", "positive_only"):
         shutil.copy(FOLDER / "results" / f"{name}.csv", tmp_path)
     for file in [*FOLDER.glob("results/text*.csv"), *FOLDER.glob("results/label_vectors*.csv")]:
         shutil.copy(file, tmp_path)
