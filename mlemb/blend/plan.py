@@ -57,6 +57,16 @@ class Size(NamedTuple):
     has_unknown: bool = False
     fine_tunes: bool = False
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most of a row's features are 0."""
+        return self.n_entries < self.n_columns / 5
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the rows hold words, or sparse features, to look labels up by."""
+        return self.has_text or self.is_sparse
+
 
 @dataclass(frozen=True, repr=False)
 class Plan:
@@ -165,10 +175,9 @@ def make_plan(
 def usual_members(size: Size) -> tuple[list[str], str]:
     """The default members, those that add most for their time first, and why these."""
     is_many = are_very_many(size[:2]) or (size.has_text and size.n_labels > FEW_LABELS)
-    is_sparse = size.n_entries < size.n_columns / 5
     if is_many and not (size.has_unknown or size.fine_tunes):
-        members = ["dual"] + ["index"] * (size.has_text or is_sparse) + ["names"] * size.has_text
-        members += ["forest"] * bool(size.n_columns and (size.has_text or not is_sparse))
+        members = ["dual"] + ["index"] * size.has_terms + ["names"] * size.has_text
+        members += ["forest"] * bool(size.n_columns and (size.has_text or not size.is_sparse))
         return members, f"Of {size.n_labels:,} labels, members propose some for each row."
     for_matrix = ["kernel", "network"] * bool(size.n_columns or size.has_embedding)
     for_matrix += ["boosting", "forest"] * bool(size.n_columns)

@@ -109,13 +109,13 @@ def with_folds(plan: Plan, sample: Sample, seed: int) -> Sample:
 def _planned(model: Any, sample: Sample, started: float) -> tuple[Plan, dict[str, Any]]:
     size, given = _size(model, sample), given_members(model)
     members = given or choose(usual_members(size)[0])
-    is_sparse, proposes = size.n_entries < size.n_columns / 5, "dual" in members
+    proposes = "dual" in members
     is_possible = dict.fromkeys(["ngrams", "keywords"], size.has_text) | {
         "mentions": size.has_names,
         "meanings": size.has_names and size.has_embedding,
         "transformer": model.fine_tune,
         "dual": not size.has_unknown,
-        "index": proposes and (size.has_text or is_sparse),
+        "index": proposes and size.has_terms,
         "names": proposes and size.has_text,
     }
     if impossible := [name for name in members if not is_possible.get(name, True)]:

@@ -140,7 +140,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         labels are accepted or are in such a row, though they need not be among its suggestions.
         """
         check_is_fitted(self)
-        accepted, suggested = self._route(label_scores(self.estimator_, X), check_count(k, "k"))
+        decisions, suggested = self._route(label_scores(self.estimator_, X), check_count(k, "k"))
+        accepted = decisions == 1
         names = list(map(str, vars(self).get("label_names_", range(self.n_labels_))))
         return pd.DataFrame(
             {
@@ -157,7 +158,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         is_done = doubts.max(1) < vars(self).get("done_below_", self.reject_below_)
         best = np.argsort(-doubts, 1, kind="stable")[:, :k]
         is_shown = np.isfinite(np.take_along_axis(doubts, best, 1)) & ~is_done[:, None]
-        return decisions == 1, [row[own].tolist() for row, own in zip(best, is_shown, strict=True)]
+        return decisions, [row[own].tolist() for row, own in zip(best, is_shown, strict=True)]
 
     def referrals(self, targets: Iterable[float], *, vary: str = "precision") -> pd.DataFrame:
         """The shares of calibration cells ``accepted``, ``rejected`` and ``referred``, by target.

@@ -42,11 +42,12 @@ def optimize(
         validation = validation and _encoders.encoded_rows(config, validation)
         params, seen = _encoders.unpack(params, config)[0], config.replace(encoder=None)
     is_pretrained = seen is config and encoder is not None and encoder.learning_rate is not None
+    has_new_head = is_pretrained and start is None
     options: dict[str, Any] = {"validation": validation, "progress": progress}
-    if is_pretrained and start is None:
+    if has_new_head:
         params = _encoders.with_probe(params, data)
     params, report = train(key, params, objective, config.training, data, seen, **options)
-    if is_pretrained and start is None:
+    if has_new_head:
         # The few steps that a large encoder can afford are too few for the layers on top of it.
         own, tuned = _encoders.unpack(params, config)
         rows = _encoders.encoded_rows(tuned, data)

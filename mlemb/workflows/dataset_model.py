@@ -187,9 +187,8 @@ class DatasetModel:
             rows = zip(scores, map(np.flatnonzero, chosen), strict=True)
             ranked = [sorted(own, key=row.__getitem__, reverse=True) for row, own in rows]
             return {"labels": chosen, "ranked": ranked}
-        accepted, suggested = self.triage._route(scores)
-        doubtful = np.isnan(self.triage.decide(scores))
-        return {"labels": accepted, "review": doubtful, "suggested": suggested}
+        decisions, suggested = self.triage._route(scores)
+        return {"labels": decisions == 1, "review": np.isnan(decisions), "suggested": suggested}
 
     def features(self, data: Dataset) -> Any:
         """What its last step takes."""

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from scipy.special import expit, logit
-from sklearn.base import BaseEstimator
+from scipy.special import logit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
@@ -81,29 +80,6 @@ def test_a_needed_column_that_is_blank_raises_the_expected_cost(is_category, tmp
         mlemb.workflows.predict(tmp_path / "m", blank[:20])
 
 
-class Given(BaseEstimator):
-    """The features are the scores."""
-
-    def fit(self, X, y):
-        self.fitted_ = True
-        return self
-
-    def decision_function(self, X):
-        return X
-
-
-def test_triage_keeps_the_pooled_precision_where_a_few_rows_lift_every_score():
-    def draw(n, seed):
-        rng = np.random.default_rng(seed)
-        Y = np.eye(40)[rng.integers(40, size=(2, n))].max(0)
-        return 6 * Y + rng.normal(size=Y.shape) + 6 * (rng.random((n, 1)) < 0.02), Y
-
-    X, Y = draw(20_000, 100)
-    for seed in range(5):
-        triage = mlemb.Triage(Given(), recall=None, random_state=seed).fit(*draw(4000, seed))
-        assert Y[triage.predict(X) == 1].mean() >= 0.9
-
-
 @pytest.mark.parametrize("form", ["copies", "column", "given"])
 def test_triage_holds_copies_and_groups_out_together(form):
     table, Y = customers(400, 3, 1, noise=0 if form == "copies" else 0.4)
@@ -118,24 +94,6 @@ def test_triage_holds_copies_and_groups_out_together(form):
     assert (len(triage.calibration_labels_), triage.accept_from_) == (120, np.inf)
 
 
-def test_among_many_tags_a_row_is_done_or_has_a_few_suggestions():
-    def draw(n, seed):
-        rng = np.random.default_rng(seed)
-        scores = rng.normal(-9, 2, (n, 200)) + 9 * np.eye(200)[rng.integers(200, size=n)]
-        return scores, rng.random(scores.shape) < expit(scores)
-
-    with pytest.warns(UserWarning, match=r"A precision of (0\.\d+) can be promised") as caught:
-        triage = mlemb.Triage(Given(), precision=0.99, random_state=0).fit(*draw(3000, 0))
-    named = float(str(caught[0].message).split()[-4])
-    X, Y = draw(4000, 1)
-    routes = triage.set_params(precision=named).fit(*draw(3000, 0)).route(X, k=3)
-    accepted, to_review = triage.predict(X) == 1, (routes["status"] == "review").to_numpy()
-    assert Y[accepted].mean() >= named
-    assert Y[accepted | to_review[:, None]].sum() >= 0.9 * Y.sum()
-    assert 0.1 < to_review.mean() < 0.9
-    np.testing.assert_array_equal(routes["suggestions"].map(len), 3 * to_review)
-
-
 def test_a_missing_tag_is_likelier_wrong_than_a_rare_one_that_nothing_foretold():
     labels, p = np.zeros((1000, 2)), np.tile([0.001, 0.01], (1000, 1))
     labels[0, 0], labels[2:100, 1], p[1:100, 1] = 1, 1, 0.9
@@ -148,11 +106,3 @@ def test_memory_follows_the_non_zeros_in_spite_of_one_long_row():
     found = rows.as_rows(X)
     assert found.values.size < 2**23
     np.testing.assert_array_equal(found.indices[:-1, 0], np.arange(19_999))
-
-
-@pytest.mark.filterwarnings("ignore:.*No label is accepted")
-def test_triage_counts_a_large_group_by_its_rows():
-    groups = np.append(np.arange(1000), np.repeat(1000 + np.arange(100), 10))
-    Y = np.random.default_rng(0).random((2000, 1)) < np.where(groups < 1000, 0.99, 0.3)[:, None]
-    triage = mlemb.Triage(Given(), recall=None, calibration_fraction=0.9, random_state=0)
-    assert not (triage.fit(np.ones((2000, 1)), Y, groups=groups).predict(Y * 0 + 1) == 1).any()

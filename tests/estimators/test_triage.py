@@ -140,3 +140,41 @@ def test_the_plot_shows_more_referred_for_a_higher_promise():
 def test_a_bad_promise_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         Triage(Given(), **settings).fit(*draw(10, 0))
+
+
+def test_triage_keeps_the_pooled_precision_where_a_few_rows_lift_every_score():
+    def sample(n, seed):
+        rng = np.random.default_rng(seed)
+        Y = np.eye(40)[rng.integers(40, size=(2, n))].max(0)
+        return 6 * Y + rng.normal(size=Y.shape) + 6 * (rng.random((n, 1)) < 0.02), Y
+
+    X, Y = sample(20_000, 100)
+    for seed in range(5):
+        triage = Triage(Given(), recall=None, random_state=seed).fit(*sample(4000, seed))
+        assert Y[triage.predict(X) == 1].mean() >= 0.9
+
+
+def test_among_many_tags_a_row_is_done_or_has_a_few_suggestions():
+    def sample(n, seed):
+        rng = np.random.default_rng(seed)
+        scores = rng.normal(-9, 2, (n, 200)) + 9 * np.eye(200)[rng.integers(200, size=n)]
+        return scores, rng.random(scores.shape) < expit(scores)
+
+    with pytest.warns(UserWarning, match=r"A precision of (0\.\d+) can be promised") as caught:
+        triage = Triage(Given(), precision=0.99, random_state=0).fit(*sample(3000, 0))
+    named = float(str(caught[0].message).split()[-4])
+    X, Y = sample(4000, 1)
+    routes = triage.set_params(precision=named).fit(*sample(3000, 0)).route(X, k=3)
+    accepted, to_review = triage.predict(X) == 1, (routes["status"] == "review").to_numpy()
+    assert Y[accepted].mean() >= named
+    assert Y[accepted | to_review[:, None]].sum() >= 0.9 * Y.sum()
+    assert 0.1 < to_review.mean() < 0.9
+    np.testing.assert_array_equal(routes["suggestions"].map(len), 3 * to_review)
+
+
+@pytest.mark.filterwarnings("ignore:.*No label is accepted")
+def test_triage_counts_a_large_group_by_its_rows():
+    groups = np.append(np.arange(1000), np.repeat(1000 + np.arange(100), 10))
+    Y = np.random.default_rng(0).random((2000, 1)) < np.where(groups < 1000, 0.99, 0.3)[:, None]
+    triage = Triage(Given(), recall=None, calibration_fraction=0.9, random_state=0)
+    assert not (triage.fit(np.ones((2000, 1)), Y, groups=groups).predict(Y * 0 + 1) == 1).any()
