@@ -29,6 +29,8 @@ def load(
     *,
     part: Literal["train", "test"] | None = None,
     labels: Labels | None = None,
+    columns: Labels | None = None,
+    drop: Labels | None = None,
     like: Dataset | Mapping[str, Any] | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -57,6 +59,8 @@ def load(
             a pattern (``"tag_*"``, ``"re:^tag_"`` or a compiled one), ``"first:6"`` or ``6``,
             ``"last:6"`` or ``-6``, columns of tags, a second table to join, or a Mulan XML file.
             ``[]`` or ``""`` reads no labels.
+        columns: The only columns to keep as features, in the forms of ``labels``.
+        drop: Columns to leave out, of the features and of the labels, in the same forms.
         like: The training data, or its ``layout``. The result then has the same labels, feature
             order, column types, width and index base. Labels that the file lacks are unknown.
         separator: The character between the fields of a CSV file.

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 from mlemb.data.errors import DataError, Option
-from mlemb.data.selection import Labels, locate
+from mlemb.data.selection import Labels, locate, select
 
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "separator": (lambda v: len(v) == 1 and v not in '"\r\n', "one character"),
@@ -30,6 +31,8 @@ class Options:
     """The arguments of ``load``. ``like`` is the training file's layout, or empty."""
 
     labels: Labels | None = None
+    columns: Labels | None = None
+    drop: Labels | None = None
     like: Mapping[str, Any] = field(default_factory=dict)
     separator: str | None = None
     decimal: str | None = None
@@ -70,6 +73,22 @@ class Options:
         """Raises if the caller names label columns in a source that has its own."""
         if self.labels is not None and not self.skips_labels:
             raise DataError(Option("labels"), f" does not apply: {reason}")
+
+    def dropped(self, names: Sequence[str]) -> set[int]:
+        """The positions that ``drop`` names. A later file need not have them."""
+        with suppress(*[DataError] if self.like else []):
+            return set(select([] if self.drop is None else self.drop, names))
+        return set()
+
+    def features(self, names: Sequence[str], bookkeeping: Sequence[str] = ()) -> list[int]:
+        """The positions of the columns that may be features. A model's own are always kept."""
+        like = self.like
+        asked = locate([*like.get("feature_names", ()), *like.get("text_columns", ())], names)
+        unused = locate([*bookkeeping, *like.get("left_out", ())], names)
+        kept = set(range(len(names))).difference(unused)
+        with suppress(*[DataError] if like else []):
+            kept = kept if self.columns is None else set(select(self.columns, names))
+        return sorted(kept.union(i for i in asked if i is not None) - self.dropped(names))
 
     def training_labels_in(self, names: Sequence[str]) -> list[int] | None:
         """The positions of those training labels that ``names`` has; None if not followed."""

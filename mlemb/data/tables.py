@@ -43,8 +43,12 @@ def read_table(grid: Grid, options: Options) -> Dataset:
     chosen = options.training_labels_in(grid.names)
     if chosen is None:
         chosen = select(_ask(grid) if options.labels is None else options.labels, grid.names)
+    dropped = options.dropped(grid.names)
+    chosen = [i for i in chosen if i not in dropped]
     Y, label_names, layout = _labels(grid, [] if options.skips_labels else chosen, options)
-    rest = sorted(set(range(len(grid.names))) - set(chosen))
+    rest = sorted(set(options.features(grid.names)) - set(chosen))
+    taken = {*rest, *chosen}
+    layout["left_out"] = [name for i, name in enumerate(grid.names) if i not in taken]
     X, decimal = (
         _typed(grid, rest, options) if grid.frame is None else (grid.frame.iloc[:, rest], None)
     )
