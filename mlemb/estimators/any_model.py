@@ -5,18 +5,19 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.sparse as sp
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
+
+from mlemb.estimators.pipeline import PIPELINES
 
 
 def last_step(model: Any) -> Any:
     """The classifier at the end of a pipeline."""
-    return last_step(model.steps[-1][1]) if type(model) is Pipeline and model.steps else model
+    return last_step(model[-1]) if type(model) in PIPELINES and model.steps else model
 
 
 def as_fit_argument(model: Any, name: str, value: Any) -> dict[str, Any]:
     """What passes a value to the ``fit`` of the last step. Nothing, if that does not take it."""
-    if type(model) is not Pipeline:
+    if type(model) not in PIPELINES:
         return {name: value} if has_fit_parameter(model, name) else {}
     step, last = model.steps[-1]
     return {f"{step}__{key}": value for key in as_fit_argument(last, name, value)}
