@@ -279,7 +279,9 @@ def heaviest(X: sp.csr_array, width: int) -> SparseRows:
     """Each row's entries of greatest size, in the order of their columns, and then padding."""
     indices = np.full((X.shape[0], width), X.shape[1] - 1, np.int32)
     values = np.zeros(indices.shape, np.float32)
-    sizes, ends = np.abs(X.data), X.indptr.tolist()
+    # Positive floats sort as their bits do. Of equal ones, the lower column is the heavier.
+    sizes = (np.abs(X.data).astype("f").view(np.int32).astype(np.int64) << 32) - X.indices
+    ends = X.indptr.tolist()
     for row, (start, end) in enumerate(pairwise(ends)):
         kept: Any = slice(start, end)
         if end - start > width:
