@@ -114,7 +114,7 @@ def variants(problem: Problem, seed: int) -> Iterator[tuple[str, Any]]:
         for column in range(found.shape[2] - 2 if name == "kernel" else 0):
             masked = found * (np.arange(found.shape[2]) != column)
             yield f"without kernel {column + 1}", refitted(scores=evidence.scores | {name: masked})
-    if "kernel" in evidence.scores and model.fit_.members["kernel"].relevance:
+    if "kernel" in evidence.scores and model.fit_.members["kernel"].models[-1].scales is not None:
         found = evidence.scores["kernel"]
         masked = found * (np.arange(found.shape[2]) < found.shape[2] - 2)
         yield "without the relevance kernels", refitted(scores=evidence.scores | {"kernel": masked})

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from mlemb.blend import proposing, sets, stacking
 from mlemb.blend.calibration import Calibration, evened
-from mlemb.blend.plan import Plan
+from mlemb.blend.plan import PROPOSING, Plan
 from mlemb.features.inputs import Inputs
 from mlemb.members import Boosting, Forest, Member, Sample, rows
 from mlemb.members.base import Folds
@@ -23,10 +23,6 @@ from mlemb.methods.mincost.stack import PROPOSERS, Stack
 from mlemb.training import sharding
 from mlemb.training.compiling import quick_jit
 from mlemb.training.data import as_labels, bucket, pad_rows
-from mlemb.training.loop import Progress
-
-# A member's share of the progress bar, and that of the stack and the joint model together.
-_WORK, _PROPOSING_WORK = 20, 100
 
 
 class Summary(NamedTuple):
@@ -69,31 +65,33 @@ def fit_members(
     members: dict[str, Any],
     dual: dual_encoder.Config | None = None,
     names: Names | None = None,
-    progress: Progress | None = None,
+    show: Callable[[str, float], None] | None = None,
 ) -> Evidence:
-    """Fit the members that score every label, and with ``dual`` those that propose candidates."""
-    held_out, found = sample.fold >= 0, dict[str, Any]()
-    total = _WORK * (len(members) + 1) + _PROPOSING_WORK * plan.proposes
+    """Fit the members that score every label, and with ``dual`` those that propose candidates.
 
-    def show(share: float = 1.0) -> None:
-        done = _WORK * len(found) + int(_PROPOSING_WORK * share) * plan.proposes
-        progress and progress(done, total)
+    ``show`` is called with a member's name and the share of its work that is done.
+    """
+    held_out = sample.fold >= 0
+
+    def run(name: str) -> tuple[Any, np.ndarray]:
+        show and show(name, 0)
+        found = _cross_fit(seed, members[name], sample)
+        show and show(name, 1)
+        return found
 
     # Trees grow while the other members compile. Unlike an executor, this pool does not make an
     # interrupted fit wait for its thread.
     with ThreadPool(1) as pool:
-        results: dict[str, Callable[[], Any]] = {
-            name: pool.apply_async(_cross_fit, (seed, member, sample)).get
-            if type(member) in (Forest, Boosting)
-            else partial(_cross_fit, seed, member, sample)
-            for name, member in members.items()
-        }
+        trees = [name for name, member in members.items() if type(member) in (Forest, Boosting)]
+        growing = pool.map_async(run, trees)
         if dual is not None:
-            proposed = seed, sample, dual, names, "index" in plan.members, progress and show
+            shown = None if show is None else partial(show, "dual")
+            proposed = seed, sample, dual, names, "index" in plan.members, shown
             proposers, pairs, labels = proposing.cross_fit(*proposed)
-        for name in sorted(results, key=lambda name: not isinstance(results[name], partial)):
-            found[name] = results[name]()
-            show()
+            for name in set(PROPOSING) & set(plan.members):
+                show and show(name, 1)
+        found = {name: run(name) for name in members if name not in trees}
+        found |= zip(trees, growing.get(), strict=True)
     fitted = {name: found[name][0] for name in members}
     scores = {name: _checked(name, found[name][1], sample) for name in members}
     if dual is None:

@@ -19,7 +19,7 @@ from mlemb.methods.mincost.distribution import SHORTLIST
 #   FEW_LABELS labels, on raw text       Members propose candidates
 #   MANY_LABELS labels and MANY_CELLS    The same on any rows, and the labels stay sparse
 #   SHORTLIST labels                     No set is boosted, and sums run over the likeliest labels
-#   Kernel().config.max_exact rows       One kernel, spanned by that many rows, replaces the others
+#   kernel.MOST_ROWS rows                One kernel, whose width is searched, replaces the others
 #   kernel.MOST_FEATURES features        The kernels are all Gaussian and unweighted
 MANY_LABELS, MANY_CELLS = 1024, 2**25
 

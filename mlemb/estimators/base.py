@@ -2,8 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -12,7 +11,6 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm import tqdm
 
 from mlemb._settings import Rule, check_settings
 from mlemb.data import conversions
@@ -21,6 +19,7 @@ from mlemb.estimators.decoders import Threshold
 from mlemb.estimators.fit import Decoder, Fit, Goal, Job, pure_fit
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.predictor import Predictor, predictor, run
+from mlemb.estimators.progress import bar
 from mlemb.features.inputs import Inputs
 from mlemb.features.scaling import Features, Scaler, Unscaled
 from mlemb.features.table_notes import notes_of
@@ -35,7 +34,6 @@ from mlemb.training.data import as_inputs
 from mlemb.training.forking import refuse_if_forked
 from mlemb.training.loop import Logged, Progress
 
-_PROGRESS_AFTER_SECONDS = 3
 _MIN_HELD_OUT = 8
 _MAX_HELD_OUT = 4096
 
@@ -381,8 +379,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         return sample
 
     def _prepare(self, config: Any, training: Sample) -> TrainingData:
-        has_step, data = hasattr(self.implementation, "prepare"), self._to_data(training)
-        return self.implementation.prepare(config, data) if has_step else data
+        if not hasattr(self.implementation, "prepare"):
+            return self._to_data(training)
+        with self._progress("preparing"):
+            return self.implementation.prepare(config, self._to_data(training))
 
     def _to_data(self, sample: Sample) -> TrainingData:
         return sample.to_data()
@@ -501,21 +501,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             label_checks.check_order(y.columns, self._label_names)
         return y
 
-    @contextmanager
-    def _progress(self, stage: str = "") -> Iterator[Progress | None]:
-        """A bar on standard error: at once if ``verbose``, and for ``"auto"`` on long fits."""
-        if not self.verbose:
-            yield None
-            return
-        delay = _PROGRESS_AFTER_SECONDS if self.verbose == "auto" else 0
-        title = f"{type(self).__name__} {stage}".strip()
-        with tqdm(desc=title, unit="step", delay=delay, leave=not delay) as bar:
-
-            def show(done: int, total: int) -> None:
-                bar.total = total
-                bar.update(done - bar.n)
-
-            yield show
+    def _progress(self, stage: str = "") -> Any:
+        return bar(f"{type(self).__name__} {stage}".strip(), self.verbose)
 
 
 def _as_array(part: Any) -> Any:

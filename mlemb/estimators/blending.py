@@ -1,12 +1,13 @@
 """From ``MinCostClassifier``'s settings and checked rows to its plan, features and members."""
 
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mlemb.blend import fitting
+from mlemb.blend import fitting, timing
 from mlemb.blend.plan import PROPOSING, Plan, Size, make_plan, usual_members
 from mlemb.estimators import naming, texts
 from mlemb.features import Features
@@ -47,7 +48,8 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
     """Plan and fit the blend. Sets ``plan_``, ``descriptions_`` and ``text_model_``."""
     model.descriptions_ = naming.describe(model._label_names, model.descriptions)
     model.text_model_ = texts.load(model.text_model, model.fine_tune, len(sample.weights))
-    model.plan_, members = _planned(model, sample, started)
+    size = _size(model, sample)
+    model.plan_, members = _planned(model, size, started)
     if model.plan_.n_rows < len(sample.weights):
         some = np.random.default_rng(model.seed_).permutation(len(sample.weights))
         sample = sample.take(np.sort(some[: model.plan_.n_rows]))
@@ -67,14 +69,22 @@ def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.F
         dual = label_vectors.default_config(sample, features, model.descriptions_, model._graph)
         dual = dual.replace(training=dual.training.replace(data_parallel=bool(model.data_parallel)))
     members = {name: _made(model, m, names) for name, m in members.items() if name not in PROPOSING}
+    work = timing.stages(model.plan_, size)
     with model._progress() as progress:
-        found = fitting.fit_members(
-            model.seed_, model.plan_, taught, members, dual, names, progress
-        )
+        show = progress and partial(_show, progress, work, dict.fromkeys(work, 0.0))
+        found = fitting.fit_members(model.seed_, model.plan_, taught, members, dual, names, show)
+        show and show(timing.CALIBRATING, 0)
         fitted = fitting.combine(model.seed_, model.plan_, sample, found)
     n_groups = np.inf if sample.groups is None else sample.groups.max() + 1
     model.n_effective_rows_ = float(min(fitted.calibration.weights.sum(), n_groups))
     return features, fitted
+
+
+def _show(progress: Any, work: dict[str, float], done: Any, stage: str, share: float) -> None:
+    """Move the bar by the stages' usual times, and name those that are under way."""
+    done[stage] = max(share, 1e-9)
+    running = ", ".join(name for name in work if 0 < done[name] < 1)
+    progress(sum(work[name] * done[name] for name in work), sum(work.values()), running)
 
 
 def _with_names(sample: Sample, descriptions: list[list[str]]) -> Sample:
@@ -106,8 +116,8 @@ def with_folds(plan: Plan, sample: Sample, seed: int) -> Sample:
     return sample.replace(fold=plan.folds(sample, seed))
 
 
-def _planned(model: Any, sample: Sample, started: float) -> tuple[Plan, dict[str, Any]]:
-    size, given = _size(model, sample), given_members(model)
+def _planned(model: Any, size: Size, started: float) -> tuple[Plan, dict[str, Any]]:
+    given = given_members(model)
     members = given or choose(usual_members(size)[0])
     proposes = "dual" in members
     is_possible = dict.fromkeys(["ngrams", "keywords"], size.has_text) | {

@@ -91,7 +91,8 @@ class CostEmbedding(MultiLabelClassifier):
         if self._uses_network():
             regressor = PureModel(self.implementation.embed_features, model)
         else:
-            regressor = fit_regressor(self.regressor, sample, truths[which], self.seed_)
+            with self._progress("regressor"):
+                regressor = fit_regressor(self.regressor, sample, truths[which], self.seed_)
         if self.decoder == "nearest":
             return {"regressor": regressor}, Nearest(self.embedding_, self.candidates_)
         counts = np.bincount(which, sample.weights).astype(np.float32)

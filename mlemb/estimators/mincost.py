@@ -33,6 +33,7 @@ from mlemb.functional import costs, metrics
 from mlemb.functional.costs import Cost, CostLike, pooled_name
 from mlemb.functional.decoding.exact import size_limits
 from mlemb.methods import label_errors, mincost
+from mlemb.methods.mincost.joint import Joint
 from mlemb.methods.mincost.stack import PROPOSERS
 from mlemb.training.data import as_labels, pad_rows
 
@@ -373,17 +374,32 @@ class MinCostClassifier(CostSensitive):
         np.put_along_axis(p, found.indices, expit(found.logits), 1)
         return found, p[:, :-1]
 
-    def _held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Shuffled rows and their out-of-fold probabilities, of the kind that it gives from now on.
+    def _with_stack_probabilities(self) -> Self:
+        """A copy whose probabilities are of the kind that ``_held_out_scores`` gives."""
+        other, joint = copy.copy(self), self._decoder.joint.replace(has_marginals=False)
+        other.fit_ = replace(self.fit_, decoder=self._decoder.replace(joint=joint))
+        return other
 
-        Those are the stack's, since the joint model has counted these rows' own label sets.
-        """
-        joint = self._decoder.joint.replace(has_marginals=False)
-        self.fit_ = replace(self.fit_, decoder=self._decoder.replace(joint=joint))
+    def _held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Shuffled calibration rows, and the stack's out-of-fold probabilities for them."""
         found, p = self._out_of_fold("Triage", ValueError)
-        return found.rows, _within(
-            from_probabilities(joint, p, "probabilities", Goal(rules=self._graph))
-        )
+        goal = Goal(rules=self._graph)
+        return found.rows, _within(from_probabilities(self._independent, p, "probabilities", goal))
+
+    def _held_out_predictions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Calibration rows' labels, with NaN for unknown, their predictions, and their weights."""
+        found, p = self._out_of_fold("the held-out figures", ValueError)
+        labels = found.labels.toarray()
+        # With candidates, -1 is a true label that the other folds lack.
+        truth = np.where(labels < 0, 1 if self.plan_.proposes else np.nan, labels)
+        predicted = from_probabilities(self._independent, p, "predict", self._goal())
+        return truth, predicted, found.weights
+
+    @property
+    def _independent(self) -> Joint:
+        """For calibration rows, since the fitted joint model has counted their own label sets."""
+        sizes = np.zeros_like(self._decoder.joint.log_size_weights)
+        return Joint(self.n_labels_, np.float32(1), np.float32(0), sizes)
 
     def _goal(self, cost: CostLike | None = None) -> Goal:
         cost, sets = self.cost if cost is None else cost, self._decoder.joint.sets

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -16,14 +15,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from mlemb.members import duplicates, rows
+from mlemb.members import duplicates, kernel_fitting, rows
 from mlemb.members.landmarks import basis_of
 from mlemb.members.rows import Sample
 from mlemb.members.trees import Trees, padded
 from mlemb.methods import kernel_ridge
-from mlemb.methods.groups import Groups
-from mlemb.training.compiling import quick_jit
-from mlemb.training.data import pad_rows
 
 
 class PureModel(struct.PyTreeNode):
@@ -83,13 +79,11 @@ class OwnRegressor:
 def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:
     """Fit ``"kernel_ridge"``, ``"kernel_ridge_on_rows"``, ``"forest"`` or a copy of the user's."""
     if regressor in ("kernel_ridge", "kernel_ridge_on_rows"):
-        data, ids = sample.to_data(), duplicates.held_together(sample, seed)
-        groups = None if ids is None or not ids.any() else Groups.pack(ids, data.weights)
-        targets = pad_rows(targets, data.n_rows)
-        most = kernel_ridge.Config().n_landmarks
-        basis = basis_of(data.replace(groups=ids), most) if regressor == "kernel_ridge" else None
-        model = _fit_kernel(seed, data.features, targets, data.weights, groups, basis)
-        return PureModel(kernel_ridge.predict, jax.device_get(model))
+        groups = duplicates.held_together(sample, seed)
+        groups = None if groups is None or not groups.any() else groups
+        sample = sample.replace(X=rows.as_matrix(sample.X), labels=targets, groups=groups)
+        basis = basis_of(sample, keep_rows=regressor == "kernel_ridge_on_rows")
+        return PureModel(kernel_ridge.predict, kernel_fitting.fit(sample, basis, np.arange(0))[0])
     if regressor == "forest":
         regressor = RandomForestRegressor(max_features=0.3, min_samples_leaf=2, n_jobs=-1)
     single = targets.shape[1] == 1
@@ -98,13 +92,6 @@ def fit_regressor(regressor: Any, sample: Sample, targets: np.ndarray, seed: int
     fitted = fit_copy(regressor, sample, targets[:, 0] if single else targets, seed)
     is_forest = type(fitted) in (RandomForestRegressor, ExtraTreesRegressor)
     return ForestRegressor.from_sklearn(fitted) if is_forest else OwnRegressor(fitted)
-
-
-@quick_jit
-def _fit_kernel(seed: int, x: Any, targets: Any, weights: Any, groups: Any, basis: Any) -> Any:
-    # Dropping the leave-one-out predictions inside the program saves computing them.
-    key, config = jax.random.key(seed), kernel_ridge.Config()
-    return kernel_ridge.fit(key, config, x, targets, weights, groups=groups, basis=basis)[0]
 
 
 def fit_copy(estimator: Any, sample: Sample, targets: np.ndarray, seed: int) -> Any:

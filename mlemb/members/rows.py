@@ -147,6 +147,11 @@ def as_rows(X: Any) -> Features:
     return SparseRows.from_scipy(X, multiple=max(16, 2 ** (longest.bit_length() - 2)))
 
 
+def as_matrix(X: Any) -> Any:
+    """The same as an array or a CSR matrix."""
+    return to_scipy(x) if isinstance(x := as_rows(X), SparseRows) else x
+
+
 def apply(
     function: Callable[..., Any],
     model: Any,

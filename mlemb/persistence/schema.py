@@ -155,10 +155,6 @@ RECORDS: dict[str, tuple[type, str]] = {
     "fit": (fit.Fit, "features members decoder model"),
     "forest.regressor": (regressors.ForestRegressor, "trees values"),
     "forest.trees": (trees.Trees, "roots feature threshold children leaf"),
-    "kernel_ridge.config": (
-        kernel_ridge.Config,
-        "gammas penalties max_exact n_landmarks data_parallel manhattan scales",
-    ),
     "kernel_ridge.model": (
         kernel_ridge.Model,
         "points coefficients intercept gamma penalty manhattan scales columns slopes",
@@ -168,10 +164,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "member.boosting": (boosting.Boosting, "trees values labels base"),
     "member.transformer": (tuned.Tuned, "model label_vectors verbose data_parallel"),
     "member.forest": (forest.Forest, "trees prior shares floor smoothing"),
-    "member.kernels": (
-        kernel.Kernel,
-        "data_parallel gammas config manhattan relevance models floor groups basis keep_rows",
-    ),
+    "member.kernels": (kernel.Kernel, "gammas n_landmarks keep_rows models floor"),
     "member.keyword_svm": (linear.KeywordSvm, _LINEAR),
     "member.linear_model": (linear.Linear, _LINEAR),
     "member.match": (names.Match, "names column slope intercepts"),

@@ -7,17 +7,12 @@ import json
 import jax, numpy as np
 import mlemb
 from mlemb.blend import fitting
-from mlemb.members import Kernel, Network
-from mlemb.methods import kernel_ridge
+from mlemb.members import Network
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(120, 6))
 Y = X[:, :3] + rng.normal(size=(120, 3)) > 0
-members = {
-    "exact": Kernel(),
-    "nystrom": Kernel(config=kernel_ridge.Config(max_exact=8, n_landmarks=16)),
-    "network": Network(mlemb.training.Settings(n_steps=50), width=8),
-}
+members = [Network(mlemb.training.Settings(n_steps=50), width=8), "kernel"]
 settings = {"members": members, "random_state": 0, "verbose": False}
 alone, spread = (mlemb.MinCostClassifier(**settings, data_parallel=on) for on in (False, True))
 exchanges = []
@@ -40,5 +35,5 @@ def test_on_four_devices(start):
     output, errors = process.communicate(timeout=300)
     assert process.returncode == 0, errors
     found = json.loads(output)
-    assert (found["devices"], found["exchanges"]) == (4, [False] * 3 + [True] * 3)
+    assert (found["devices"], found["exchanges"]) == (4, [False, True])
     assert found["gap"] < 1e-3

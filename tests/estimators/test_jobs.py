@@ -13,7 +13,7 @@ import pytest
 from sklearn.base import clone
 
 from mlemb.blend import fitting
-from mlemb.members import regressors, rows
+from mlemb.members import rows
 from mlemb.training import TrainingData
 
 
@@ -148,7 +148,6 @@ def test_every_program_of_a_fit_and_a_prediction_lowers(name, small, train, monk
 
     compiled = rows._compiled
     monkeypatch.setattr(rows, "_compiled", lambda *a, **k: record(compiled(*a, **k), unwrap=True))
-    monkeypatch.setattr(regressors, "_fit_kernel", record(regressors._fit_kernel))
     member = fitting._compiled
     monkeypatch.setattr(fitting, "_compiled", lambda cls, *a: record(partial(member, cls))(*a))
     whole_blend = {"members": None} if name == "mincost" else {}

@@ -1,5 +1,8 @@
 """What MinCostClassifier offers beyond the shared contract."""
 
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 import mlemb
+from mlemb.estimators import progress
 from mlemb.functional import costs, metrics
 from mlemb.methods import mincost
 
@@ -224,3 +228,20 @@ class Wrong(mlemb.members.HostMember):
 def test_bad_members_are_named(problem, settings, message):
     with pytest.raises(ValueError, match=message):
         fitted(problem, **settings)
+
+
+def test_the_bar_names_each_stage_and_is_full_only_at_the_end(small, train, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "tqdm", partial(progress.tqdm, mininterval=0))
+    small("mincost", verbose=True).fit(*train)
+    lines = re.findall(r"(\d+)%\|.*?\| [\d:]+([^\r\n]*)", capsys.readouterr().err)
+    shares, stages = [int(line[0]) for line in lines], [line[1].strip(", ") for line in lines]
+    assert {"kernel", "boosting", "linear", "calibrating"} <= {*", ".join(stages).split(", ")}
+    assert shares[stages.index("calibrating")] < shares[-1] == 100
+
+
+def test_held_out_predictions_are_as_good_as_those_for_new_rows(small, train, unseen):
+    model = small("mincost").fit(*train)
+    truth, predicted, weights = model._held_out_predictions()
+    assert len(truth) == len(weights) == len(train[1])
+    new = np.mean(model.predict(unseen[0]) == unseen[1])
+    assert np.mean(predicted == truth) == pytest.approx(new, abs=0.03)

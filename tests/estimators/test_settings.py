@@ -101,7 +101,7 @@ def test_progress_goes_to_standard_error_on_request(small, train, verbose, capsy
     small("br", verbose=verbose).fit(*train)
     out, err = capsys.readouterr()
     assert out == ""
-    assert "100/100" in err if verbose else err == ""
+    assert "100%" in err if verbose else err == ""
 
 
 def test_tsle_does_not_take_an_unknown_label_for_a_present_one(small, train):

@@ -11,10 +11,10 @@ from sklearn.pipeline import make_pipeline
 
 import mlemb
 from mlemb.features.scaling import Scaler
-from mlemb.features.tokens import to_scipy
+from mlemb.members import Sample
 from mlemb.members.landmarks import basis_of
 from mlemb.persistence import arrays
-from mlemb.training import TrainingData
+from mlemb.training.data import as_labels
 
 N, rng = 201, np.random.default_rng(0)
 NUMBERS = np.column_stack([rng.normal(50, 9, (N, 7)), rng.lognormal(8, 2, N)])
@@ -83,16 +83,17 @@ def test_keeping_rows_is_a_choice(tmp_path):
         mlemb.load(tmp_path / "False").label_issues()
 
 
+def landmarks(X):
+    return as_labels(basis_of(Sample(X, None, np.ones(X.shape[0]), None), False).points)
+
+
 def test_landmarks_mix_three_distinct_rows_and_lack_rare_columns():
     words = np.hstack([np.repeat(np.eye(9), 12, 0), np.eye(108)])
-    data = TrainingData.create(
-        mlemb.functional.sparse.SparseRows.from_scipy(sp.csr_array(words)), words[:, :1]
-    )
-    points = to_scipy(basis_of(data, 2048).points).toarray()
+    points = landmarks(sp.csr_array(words))
     assert not points[:, 9:].any()
     np.testing.assert_allclose(points[:, :9].sum(0), 12 / 3, atol=0.2)
     repeated = np.tile(NUMBERS[:30], (3, 1))
-    points = basis_of(TrainingData.create(repeated, repeated[:, :1] > 50), 2048).points
+    points = landmarks(repeated)
     assert rows_rebuilt([points], NUMBERS[:30]) <= 1
 
 

@@ -22,8 +22,11 @@ def upgraded(node: dict[str, Any], decode: Decode) -> Any:
         case {"type": "member.low_rank" | "member.shortlist" as tag, "fields": {"prior": None}}:
             return tag.removeprefix("member.")
         case {"type": "member.kernel", "fields": old}:
-            kept = ("data_parallel", "gammas", "config", "models", "floor")
+            old |= old.get("config", {"fields": {}})["fields"] | {"gammas": old.get("gammas")}
+            kept = ("gammas", "n_landmarks", "models", "floor")
             return record("member.kernels", **{key: old[key] for key in kept if key in old})
+        case {"type": "kernel_ridge.model", "fields": old}:
+            old["manhattan"] = bool(decode(old.get("manhattan")))
         case {"type": "mincost", "fitted": {"fit_": {"fields": fit}} as fitted}:
             _blend(fitted, fit, decode)
     return node
