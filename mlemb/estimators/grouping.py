@@ -37,7 +37,7 @@ def find_groups(model: Any, X: Any, y: Any, labels: np.ndarray) -> np.ndarray | 
         return np.where(
             np.bincount(codes)[codes] > len(codes) / 50 + 2, -1 - np.arange(len(codes)), codes
         )
-    X, weights = sp.csr_array(X) if sp.issparse(X) else X, np.ones(len(labels))
+    X, weights = sp.csr_array(X) if sp.issparse(X) else X, np.ones(labels.shape[0])
     is_matrix = (sp.issparse(X) or isinstance(X, np.ndarray)) and X.ndim == 2
     if not is_matrix or X.dtype.kind not in "biuf" or not np.isfinite(X.sum()):
         return None

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
 from mlemb.data.errors import show, show_some
+from mlemb.estimators.pipeline import ClassifierPipeline
 from mlemb.functional import costs
 from mlemb.persistence import schema
 from mlemb.persistence.archive import ModelFileError, Reader
@@ -67,7 +67,7 @@ class Decoder:
             case "frozen":
                 return FrozenEstimator(self.decode(node["estimator"]))
             case "pipeline":
-                return Pipeline([(name, self.decode(step)) for name, step in node["steps"]])
+                return ClassifierPipeline([(k, self.decode(step)) for k, step in node["steps"]])
             case "function" if node["tag"] in schema.FUNCTIONS:
                 return schema.FUNCTIONS[node["tag"]]
             case "function":

@@ -15,7 +15,6 @@ import optax
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
 from mlemb import networks
 from mlemb.estimators.any_model import last_step
@@ -23,6 +22,7 @@ from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.dual_encoder import DualEncoder
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.neural import Neural
+from mlemb.estimators.pipeline import PIPELINES
 from mlemb.functional import costs
 from mlemb.functional._tracing import as_given
 from mlemb.persistence import arrays, schema
@@ -93,7 +93,7 @@ class Encoder:
             return self._tagged(value)
         if type(value) is FrozenEstimator:
             return {"type": "frozen", "estimator": self.encode(value.estimator, name)}
-        if type(value) is Pipeline and isinstance(last_step(value), MultiLabelClassifier):
+        if type(value) in PIPELINES and isinstance(last_step(value), MultiLabelClassifier):
             return self.encode_model(value)
         if isinstance(value, list):
             return [self.encode(item, name) for item in value]
@@ -116,7 +116,7 @@ class Encoder:
 
     def encode_model(self, model: Any) -> Any:
         """Encode one of our estimators, or a pipeline that ends in one."""
-        if type(model) is not Pipeline:
+        if type(model) not in PIPELINES:
             return self.encode(model, "model")
         steps = [[name, self.encode_model(step)] for name, step in model.steps]
         return {"type": "pipeline", "steps": steps}
