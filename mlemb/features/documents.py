@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from mlemb.data.errors import warn
+from mlemb.serving.cells import as_strings
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,3 @@ def as_documents(X: Any, is_expected: bool = False) -> Documents | None:
             "is predicted for them rests on no evidence."
         )
     return Documents(texts[:, None], np.zeros((len(X), 0)))
-
-
-def as_strings(cells: Any) -> np.ndarray:
-    """Cells as strings. A missing one is empty, and a number is written out."""
-    strings = np.empty(len(cells), object)
-    for row, cell in enumerate(cells):
-        if isinstance(cell, bytes) or not (cell is None or pd.api.types.is_scalar(cell)):
-            raise ValueError(f"A text must be a string, but row {row} is {type(cell).__name__}.")
-        strings[row] = "" if pd.isna(cell) else str(cell).strip()
-    return strings

@@ -1,22 +1,22 @@
-"""One fitted encoding for each kind of column, as plain values that a model file can hold."""
+"""Fitting each kind of column, as plain values that a model file can hold.
 
-import warnings
+``mlemb.serving.columns`` has their fields, and makes their features.
+"""
+
 from collections import Counter
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import normalize
 
 from mlemb.data.errors import show, warn
-from mlemb.data.selection import MISSING
 from mlemb.features import table_cells as cells
 from mlemb.features import vocabulary
-from mlemb.features.documents import as_strings
+from mlemb.features.terms import as_csr
 from mlemb.features.vocabulary import SHARED
+from mlemb.serving import columns
 
 # Up to this many categories or items, even one that occurs once gets its own feature.
 _FEW = 20
@@ -36,16 +36,8 @@ class Skipped:
         return []
 
 
-@dataclass(frozen=True)
-class Number:
-    """A number. A missing one is the median, and is marked if the training rows had any."""
-
-    name: str
-    median: float
-    marks_missing: bool
-    decimal: str = "."
-    unit: str = ""
-    kind: ClassVar[str] = "number"
+class Number(columns.Number):
+    """A column of numbers."""
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, decimal: str, unit: str) -> Self:
@@ -56,31 +48,19 @@ class Number:
         return cls(name, float(_middle(values)), bool(np.isnan(values).any()), decimal, unit)
 
     @property
-    def features(self) -> list[str]:
-        """The names of the features."""
-        return [self.name] + [f"{self.name} (missing)"] * self.marks_missing
-
-    @property
     def note(self) -> str:
         """A remark for the report."""
         return f"missing values become {self.median:g}" if self.marks_missing else ""
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """The features of each cell."""
-        values = cells.numbers(column, self.decimal, self.unit)
-        _warn_of_unread(self, column, np.isnan(values))
-        return _filled(values[:, None], np.array([self.median]), self.marks_missing)
+        return self.dense(cells.for_numbers(column))
 
 
-@dataclass(frozen=True)
-class Vector:
-    """The numbers of a list of fixed length, such as an embedding. Missing ones are the medians."""
+class Vector(columns.Vector):
+    """A column of vectors."""
 
-    name: str
-    medians: np.ndarray
-    marks_missing: bool
-    kind: ClassVar[str] = "vector"
-    note: ClassVar[str] = ""
+    note = ""
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Self:
@@ -88,33 +68,16 @@ class Vector:
         first = next((v for v in map(cells.vector, column) if v is not None and len(v)), None)
         if first is None:
             raise ValueError(f"Column {show(name)} is to be a vector, but it holds none.")
-        values = _stacked(name, column, len(first))
+        values = columns.stacked(name, column, len(first), column.index)
         return cls(name, np.array([*map(_middle, values.T)]), bool(np.isnan(values).all(1).any()))
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the features."""
-        names = [f"{self.name}[{i}]" for i in range(len(self.medians))]
-        return names + [f"{self.name} (missing)"] * self.marks_missing
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """The features of each cell."""
-        values = _stacked(self.name, column, len(self.medians))
-        missing = np.isnan(values)
-        filled = np.where(missing, self.medians, values)
-        return np.c_[filled, missing.all(1)] if self.marks_missing else filled
+        return self.dense(column, column.index)
 
 
-@dataclass(frozen=True)
-class Date:
-    """A date: its year with a fraction, and its place on the circles of year, week and day."""
-
-    name: str
-    day_first: bool
-    parts: list[str]
-    medians: np.ndarray
-    marks_missing: bool
-    kind: ClassVar[str] = "date"
+class Date(columns.Date):
+    """A column of dates."""
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, day_first: bool) -> Self:
@@ -123,15 +86,10 @@ class Date:
         known = ~np.isnat(times)
         if not known.any():
             raise ValueError(f"Column {show(name)} is to be a date, but it holds none.")
-        parts = _date_parts(times[known])
+        parts = columns.date_parts(times[known])
         kept = [part for part, values in parts.items() if part == "year" or np.ptp(values) > 0]
         medians = np.array([_middle(parts[part]) for part in kept])
         return cls(name, day_first, kept, medians, not known.all())
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the features."""
-        return [f"{self.name} ({part})" for part in self.parts + ["missing"] * self.marks_missing]
 
     @property
     def note(self) -> str:
@@ -140,24 +98,11 @@ class Date:
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """The features of each cell."""
-        times = cells.dates(cells.texts(column), self.day_first)
-        known = ~np.isnat(times)
-        _warn_of_unread(self, column, ~known)
-        parts = _date_parts(times[known])
-        values = np.full((len(times), len(self.parts)), np.nan)
-        values[known] = np.column_stack([parts[part] for part in self.parts])
-        return _filled(values, self.medians, self.marks_missing)
+        return self.dense(column.tolist())
 
 
-@dataclass(frozen=True)
-class Category:
-    """One indicator a value. Rare values share one, which unseen values then join."""
-
-    name: str
-    values: list[str]
-    has_other: bool
-    n_buckets: int = 0
-    kind: ClassVar[str] = "category"
+class Category(columns.Category):
+    """A column of categories."""
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, min_count: int, max_features: int) -> Self:
@@ -168,16 +113,6 @@ class Category:
         has_other = min(counts.values()) < least or len(counts) > max_features
         return cls(name, values, has_other, n_buckets)
 
-    def documents(self, column: pd.Series) -> list[list[str]]:
-        """Each cell's terms."""
-        return [[text] for text in cells.texts(column)]
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the features."""
-        names = [f"{self.name}={v}" if v else f"{self.name} (missing)" for v in self.values]
-        return names + [f"{self.name} (other)"] * self.has_other
-
     @property
     def note(self) -> str:
         """A remark for the report."""
@@ -185,21 +120,11 @@ class Category:
 
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
-        known = vocabulary.count(self.documents(column), self.values, self.n_buckets)
-        _warn_if_all_new(self, column, known, _FEW if self.has_other else 2)
-        other = sp.csr_array(1 - known.sum(1)[:, None])
-        return sp.hstack([known, other], "csr") if self.has_other else known
+        return _encoded(self, column, len(self.values), _FEW if self.has_other else 2)
 
 
-@dataclass(frozen=True)
-class Items:
-    """One indicator for each item that the cells list."""
-
-    name: str
-    separator: str
-    items: list[str]
-    n_buckets: int = 0
-    kind: ClassVar[str] = "list"
+class Items(columns.Items):
+    """A column of lists."""
 
     @classmethod
     def fit(
@@ -210,15 +135,6 @@ class Items:
         least = 1 if len(counts) <= _FEW else min_count
         return cls(name, separator, *vocabulary.choose(counts, least, max_features))
 
-    def documents(self, column: pd.Series) -> list[list[str]]:
-        """Each cell's terms."""
-        return [cells.items(cell, self.separator) for cell in column]
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the features."""
-        return [f"{self.name}={item}" for item in self.items]
-
     @property
     def note(self) -> str:
         """A remark for the report."""
@@ -226,69 +142,36 @@ class Items:
 
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
-        known = vocabulary.count(self.documents(column), self.items, self.n_buckets).minimum(1)
-        _warn_if_all_new(self, column, known, _FEW)
-        return known
+        return _encoded(self, column, len(self.items), _FEW)
 
 
-@dataclass(frozen=True)
-class Text:
-    """The tf-idf of each word, with logarithmic counts and rows of length 1."""
+class Text(columns.Text):
+    """A column of texts, as words."""
 
-    name: str
-    words: list[str]
-    idf: np.ndarray
-    n_buckets: int = 0
-    kind: ClassVar[str] = "text"
-    note: ClassVar[str] = "tf-idf of words"
+    note = "tf-idf of words"
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, min_count: int, max_features: int) -> Self:
-        """Learn the words and their idf."""
+        """Learn the words and their smoothed idf."""
         documents = cls.documents(column)
         counts = Counter(word for document in documents for word in set(document))
         words, n_buckets = vocabulary.choose(counts, min_count, max_features)
-        found = vocabulary.count(documents, words, n_buckets)
-        return cls(
-            name, words, TfidfTransformer().fit(found).idf_ if words else np.zeros(0), n_buckets
-        )
-
-    @staticmethod
-    def documents(column: pd.Series) -> list[list[str]]:
-        """Each cell's terms."""
-        return [cells.words(text) for text in cells.texts(column)]
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the features."""
-        return [f"{self.name}:{word}" for word in self.words]
+        rows = np.bincount(columns.count(documents, words, n_buckets).columns, None, len(words))
+        return cls(name, words, np.log((len(documents) + 1) / (rows + 1)) + 1, n_buckets)
 
     def encode(self, column: pd.Series) -> sp.csr_array:
         """The features of each cell."""
-        weights = vocabulary.count(self.documents(column), self.words, self.n_buckets)
-        _warn_if_all_new(self, column, weights, _FEW)
-        weights.data = (1 + np.log(weights.data)) * self.idf[weights.indices]
-        return normalize(weights)
+        return _encoded(self, column, len(self.words), _FEW)
 
 
-@dataclass(frozen=True)
-class RawText:
-    """Text that is passed on as it is."""
+class RawText(columns.RawText):
+    """A column of texts, for a model that reads them."""
 
-    name: str
-    kind: ClassVar[str] = "text"
-    note: ClassVar[str] = "kept as text"
-
-    @property
-    def features(self) -> list[str]:
-        """The text itself."""
-        return [self.name]
+    note = "kept as text"
 
     def encode(self, column: pd.Series) -> np.ndarray:
         """One string a cell."""
-        return as_strings(
-            [", ".join(map(str, c)) if isinstance(c, cells.LISTS) else c for c in column]
-        )
+        return self.texts(column)
 
 
 Encoded: TypeAlias = Number | Vector | Date | Category | Items | Text | RawText
@@ -303,65 +186,14 @@ def _middle(values: np.ndarray) -> float:
     return float(middle[0] + (middle - middle[0]).mean())
 
 
-def _filled(values: np.ndarray, medians: np.ndarray, marks_missing: bool) -> np.ndarray:
-    missing = np.isnan(values[:, :1])
-    filled = np.where(missing, medians, values)
-    return np.hstack([filled, missing]) if marks_missing else filled
-
-
-def _stacked(name: str, column: pd.Series, length: int) -> np.ndarray:
-    values = np.full((len(column), length), np.nan)
-    for row, cell in enumerate(column):
-        if (vector := cells.vector(cell)) is not None and len(vector) == length:
-            values[row] = vector
-        elif cells.fold(cell) not in (*MISSING, "[]"):
-            raise ValueError(
-                f"Column {show(name)} holds vectors of {length} numbers, but row "
-                f"{column.index[row]} has {show(cell)}."
-            )
-    return np.where(np.isfinite(values), values, np.nan)
-
-
-def _date_parts(times: np.ndarray) -> dict[str, np.ndarray]:
-    minutes = times.astype(np.int64)
-    turns = {
-        "month": times.astype("datetime64[M]").astype(np.int64) % 12 / 12,
-        "weekday": minutes // 1440 % 7 / 7,
-        "hour": minutes % 1440 / 1440,
-    }
-    parts = {"year": 1970 + minutes / (1440 * 365.2425)}
-    for circle, turn in turns.items():
-        # Without rounding, sin(pi) would differ from sin(0), and scaling would blow that up.
-        parts[f"{circle} sin"] = np.sin(2 * np.pi * turn).round(12)
-        parts[f"{circle} cos"] = np.cos(2 * np.pi * turn).round(12)
-    return parts
-
-
-def _warn_of_unread(encoding: Number | Date, column: pd.Series, failed: np.ndarray) -> None:
-    unread = cells.unread(column, failed)
-    if len(unread) > 1 and failed.all():
-        raise ValueError(
-            f"Column {show(encoding.name)} was a {encoding.kind} in training, but here it holds "
-            f"only text such as {show(unread[0])}."
-        )
-    if unread:
-        warnings.warn(
-            f"Column {show(encoding.name)} is taken for a {encoding.kind}, but {len(unread):,} of "
-            f"its {len(column):,} cells hold none, such as {show(unread[0])}. They count as "
-            "missing.",
-            stacklevel=2,
-        )
-
-
-def _warn_if_all_new(
-    encoding: Category | Items | Text, column: pd.Series, known: sp.csr_array, least: int
-) -> None:
-    """A column whose type or spelling has changed would otherwise be zeros, without a word."""
-    filled = np.flatnonzero(~cells.is_blank(column))
+def _encoded(encoding: Any, column: pd.Series, n_terms: int, least: int) -> sp.csr_array:
+    """A column whose type or spelling has changed would be zeros, so that gets a warning."""
+    found, is_filled = encoding.entries(column.tolist()), ~cells.is_blank(column)
+    n_filled, n_known = is_filled.sum(), np.sum(is_filled[found.rows] & (found.columns < n_terms))
     # A new value falls into a known bucket now and then.
-    if len(filled) >= least and known[filled].nnz <= len(filled) // 4 * bool(encoding.n_buckets):
-        example = show(column.iloc[filled[0]])
+    if n_filled >= least and n_known <= n_filled // 4 * bool(encoding.n_buckets):
         warn(
             f"Column {show(encoding.name)} holds next to nothing that it held in training, "
-            f"but such as {example}."
+            f"but such as {show(column.iloc[is_filled.argmax()])}."
         )
+    return as_csr(found, (len(column), len(encoding.features)))

@@ -344,10 +344,8 @@ def _has_few_odd_cells(column: pd.Series) -> bool:
 
 
 def _is_missing(encoding: Encoded, column: pd.Series) -> np.ndarray:
-    if isinstance(encoding, Number) and column.dtype.kind == "O":
-        return np.isnan(cells.numbers(column, encoding.decimal, encoding.unit))
-    if isinstance(encoding, Date) and column.dtype.kind == "O":
-        return np.isnat(cells.dates(cells.texts(column), encoding.day_first))
+    if isinstance(encoding, Number | Date) and column.dtype.kind == "O":
+        return encoding.is_missing(column.tolist())
     return cells.is_blank(column)
 
 
