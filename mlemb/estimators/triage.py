@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -113,11 +114,9 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     def add_labels(self, labels: Any) -> Self:
         """Append labels to the classifier. No promise covers them, so they are always referred."""
         check_is_fitted(self)
-        model: Any = _with_own_last_step(vars(self)["estimator_"])
-        if not hasattr(last := last_step(model), "add_labels"):
+        if not hasattr(last := copy.copy(last_step(self.estimator_)), "add_labels"):
             raise ValueError(f"{type(last).__name__} cannot take new labels.")
-        last.add_labels(labels)
-        self.estimator_ = model
+        self.estimator_: Any = _with_last_step(self.estimator_, last.add_labels(labels))
         self.n_labels_, self.label_names_ = last.n_labels_, last.label_names_
         return self
 
@@ -189,42 +188,8 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
             self.label_names_ = np.array([str(name) for name in names], object)
         if (n_rows := row_count(X)) != n:
             raise ValueError(f"X has {n_rows} rows, but y has {n}.")
-        random = check_random_state(self.random_state)
-        given = check_groups(groups, n)
-        ids = find_groups(self.estimator, X, y, labels) if given is None else given
-        ids = np.arange(n) if ids is None else np.unique(ids, return_inverse=True)[1]
-        # The last row of each group, in a random order of both.
-        shuffled, tested = random.permutation(n), np.zeros(ids.max() + 1, int)
-        tested[ids[shuffled]] = shuffled
-        held_out = random.permutation(tested)
-        is_frozen, training = isinstance(self.estimator, FrozenEstimator), np.arange(n)
-        has_folds = hasattr(last_step(self.estimator), "_held_out_scores") and not is_frozen
-        has_folds &= self.calibration_fraction is None
-        if not (is_frozen or has_folds):
-            share = self.calibration_fraction or _HELD_OUT
-            held_out = held_out[: round(share * len(held_out))]
-            training = np.flatnonzero(~np.isin(ids, ids[held_out]))
-            if not len(held_out) or not len(training):
-                unit = "rows" if len(tested) == n else "groups"
-                raise ValueError(f"{len(tested)} {unit} are too few to hold out {share:.0%}.")
-        # A group's chance to be tested follows its size, so that the shares are those of rows.
-        sizes = np.bincount(ids)[ids]
-        held_out = held_out[random.rand(len(held_out)) * np.quantile(sizes, 0.9) < sizes[held_out]]
-        if is_frozen:
-            self.estimator_ = self.estimator.estimator
-        else:
-            model = seeded(clone(self.estimator), random.randint(2**31 - 1))
-            routed = as_fit_argument(model, "groups", ids[training]) if len(tested) < n else {}
-            self.estimator_ = model.fit(take(X, training), take(y, training), **routed)
-        if not has_scores(self.estimator_):
-            kind = type(last_step(self.estimator_)).__name__
-            raise ValueError(f"{kind} has no predict_proba or decision_function.")
         self.row_limit_ = int(self.row_limit or np.sum(labels == 1, 1).max(initial=1))
-        if has_folds:
-            scored, scores = last_step(self.estimator_)._held_out_scores()
-            held_out, scores = scored[kept := np.isin(scored, held_out)], scores[kept]
-        else:
-            scores = label_scores(self.estimator_, take(X, held_out))
+        held_out, scores = self._fit_classifier(X, y, labels, check_groups(groups, n))
         self.calibration_scores_ = self._checked(scores)
         self.calibration_labels_ = labels[held_out].astype(np.float16)
         findings = self._findings()
@@ -233,6 +198,36 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         for name, finding in findings.items():
             if finding.threshold is None:
                 warnings.warn(self._failure(name, finding.rows_needed), stacklevel=3)
+
+    def _fit_classifier(self, X: Any, y: Any, labels: np.ndarray, groups: Any) -> tuple[Any, Any]:
+        """Set ``estimator_``, and return the rows to test with the scores that it gave them."""
+        random, is_frozen = check_random_state(self.random_state), self._is_frozen
+        model = self.estimator.estimator if is_frozen else clone(self.estimator)
+        rest = model if is_frozen else seeded(model, random.randint(2**31 - 1))
+        has_folds = hasattr(last_step(model), "_held_out_scores") and not is_frozen
+        has_folds &= self.calibration_fraction is None
+        if has_folds and isinstance(model, Pipeline) and len(model) > 1:
+            # These steps see every row in any case, so their one fit also shows the groups.
+            X, rest = (front := model[:-1]).fit_transform(X, y), model[-1]
+            model.steps[:-1] = front.steps
+        groups = find_groups(rest, X, y, labels) if groups is None else groups
+        ids = np.arange(len(labels)) if groups is None else np.unique(groups, False, True)[1]
+        share = 1 if is_frozen or has_folds else self.calibration_fraction or _HELD_OUT
+        training, tested = _split(ids, share, random)
+        if not is_frozen:
+            kept = np.arange(len(ids)) if has_folds else training
+            routed = {} if groups is None else as_fit_argument(rest, "groups", ids[kept])
+            rest.fit(take(X, kept), take(y, kept), **routed)
+        if not has_scores(model):
+            kind = type(last_step(model)).__name__
+            raise ValueError(f"{kind} has no predict_proba or decision_function.")
+        if not has_folds:
+            self.estimator_ = model
+            return tested, label_scores(model, take(X, tested))
+        # New rows must get scores of the same kind as those that are tested.
+        self.estimator_ = _with_last_step(model, last_step(model)._with_stack_probabilities())
+        scored, scores = last_step(self.estimator_)._held_out_scores()
+        return scored[is_tested := np.isin(scored, tested)], scores[is_tested]
 
     def _findings(self) -> dict[str, risk_control.Finding]:
         return {name: self._finding(name, target) for name, target in self._targets.items()}
@@ -298,9 +293,12 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
     @property
     def _frozen_names(self) -> Any:
         """The labels of a classifier that is already fitted, if it knows their names."""
-        if not isinstance(self.estimator, FrozenEstimator):
-            return None
-        return getattr(last_step(self.estimator.estimator), "label_names_", None)
+        fitted = last_step(self.estimator.estimator) if self._is_frozen else None
+        return getattr(fitted, "label_names_", None)
+
+    @property
+    def _is_frozen(self) -> bool:
+        return isinstance(self.estimator, FrozenEstimator)
 
     def _failure(self, name: str, needed: float) -> str:
         n, promise = len(self.calibration_labels_), f"a {name} of {getattr(self, name):g}"
@@ -322,11 +320,26 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         )
 
 
-def _with_own_last_step(model: Any) -> Any:
-    """A copy whose classifier can change. A frozen one is the user's, and must not."""
+def _split(ids: np.ndarray, share: float, random: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Hold out a share of the groups. Returns the others' rows, and at most one of each group."""
+    shuffled, chosen = random.permutation(len(ids)), np.zeros(ids.max() + 1, int)
+    chosen[ids[shuffled]] = shuffled
+    tested = random.permutation(chosen)[: round(share * len(chosen))]
+    training = np.flatnonzero(~np.isin(ids, ids[tested]))
+    if share < 1 and not (len(tested) and len(training)):
+        unit = "rows" if len(chosen) == len(ids) else "groups"
+        raise ValueError(f"{len(chosen)} {unit} are too few to hold out {share:.0%}.")
+    # A group's chance to be tested follows its size, so that the shares are those of rows.
+    sizes = np.bincount(ids)[ids]
+    return training, tested[random.rand(len(tested)) * np.quantile(sizes, 0.9) < sizes[tested]]
+
+
+def _with_last_step(model: Any, last: Any) -> Any:
+    """A copy with another classifier. A frozen model is the user's, and must not change."""
+    if last_step(model) is model:
+        return last
     model = copy.copy(model)
-    if last_step(model) is not model:
-        model.steps = [*model.steps[:-1], (model.steps[-1][0], _with_own_last_step(model[-1]))]
+    model.steps = [*model.steps[:-1], (model.steps[-1][0], _with_last_step(model[-1], last))]
     return model
 
 
