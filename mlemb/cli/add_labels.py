@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a label that goes by its name; may be repeated",
     )
-    options.add(parser, "model --descriptions --text-model --json --plugin")
+    options.add(parser, "model --descriptions --rules --text-model --json --plugin")
 
 
 def main(*, json: bool, **given: Any) -> None:

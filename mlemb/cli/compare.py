@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--baseline", metavar="METHOD", help="add paired differences from it, with intervals")
     add("--post-hoc", choices=("wilcoxon", "nemenyi"), default="wilcoxon", help="test of --ranks")
     add("--output", metavar="CSV", help="also write each split's results to this file")
-    options.add(parser, "--set --json --quiet --plugin")
+    options.add(parser, "--columns --drop --set --json --quiet --plugin")
 
 
 def main(
@@ -72,7 +72,7 @@ def main(
     elif jax.process_index() == 0:
         _print_tables(results, rankings, format)
         if paired:
-            print(f"\nLess {baseline}, with 95% intervals\n\n{shared.records(paired, format)}")
+            print(f"\nLess {baseline}, with 95% intervals\n\n{tables.records(paired, format)}")
     return int(results.frame["test"].isna().any())
 
 

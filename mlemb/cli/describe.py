@@ -37,8 +37,8 @@ def main(*, json: bool, **given: Any) -> None:
     found = workflows.describe(**given)
     if json:
         return shared.print_json(found)
-    parts = [_figures(found), found["columns"] and shared.column_table(found["columns"])]
-    parts.append(shared.records(found["labels"]) if found["labels"] else _advice(found))
+    parts = [_figures(found), shared.column_table(found["columns"])]
+    parts.append(tables.records(found["labels"]) or _advice(found))
     print(*filter(None, parts), sep="\n\n")
 
 

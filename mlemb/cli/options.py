@@ -45,6 +45,8 @@ _COMMON: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": "a file that mlemb fit wrote"},
     "source": {"metavar": "DATA", "help": "a file, - for standard input, or a set's name"},
     "--labels": {"help": "the label columns, such as Genre, a,b,c, tag_* or last:6"},
+    "--columns": {"metavar": "NAMES", "help": "the only feature columns, in the forms of --labels"},
+    "--drop": {"metavar": "NAMES", "help": "columns to leave out, in the forms of --labels"},
     "--kind": {
         "type": _kind,
         "action": _Assign,
@@ -90,7 +92,7 @@ _FLAGS = {"kinds": "kind", "ids": "id", "form": "as", "names": "label"}
 
 def add(parser: argparse.ArgumentParser, names: str) -> None:
     """Declare the options of these names. A ``source`` brings those of the reader with it."""
-    for name in names.split():
+    for name in names.replace("source", "source --columns --drop").split():
         parser.add_argument(name, **_COMMON[name])
     if "source" in names.split():
         group = parser.add_argument_group("reading (needed only where a message asks for one)")

@@ -46,6 +46,6 @@ def main(*, json: bool, **given: Any) -> None:
             escaping.terminal(
                 f"The most similar rows of {given.get('training', given['source'])}:"
             ),
-            shared.records(each["similar"]),
+            tables.records(each["similar"]),
         ]
     print(*paragraphs, sep="\n\n")

@@ -18,16 +18,10 @@ def print_json(value: Any) -> None:
     print(json.dumps(strict, indent=2))
 
 
-def records(rows: Sequence[Mapping[str, Any]], format: str = "terminal") -> str:
-    """A table with a column for each key, and three decimals for fractions."""
-    cells = ([tables.number(v, 3) if isinstance(v, float) else v for v in r.values()] for r in rows)
-    return tables.render(list(rows[0]), cells, format)
-
-
 def column_table(columns: Sequence[Mapping[str, Any]]) -> str:
     """What each column of a table is taken for."""
-    header = ["column", "kind", "note", "features"]
-    return tables.render(header, ([c[key] for key in header] for c in columns), text_columns=3)
+    keys = ("column", "kind", "note", "features")
+    return tables.records([{key: each[key] for key in keys} for each in columns], texts=3)
 
 
 def count(text: str) -> int:

@@ -1,6 +1,6 @@
 """A fitted model together with the layout of the file that it learnt from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,12 +16,12 @@ from mlemb.data import Dataset
 from mlemb.data.dataset import has_known
 from mlemb.data.errors import DataError, Option, show_some, warn
 from mlemb.data.selection import locate
-from mlemb.estimators.any_model import label_scores, take
+from mlemb.estimators.any_model import label_scores, last_step, take
 from mlemb.estimators.mincost import MinCostClassifier
+from mlemb.estimators.pipeline import features_of
 from mlemb.estimators.triage import Triage
 from mlemb.features.table_cells import is_blank
 from mlemb.features.table_encoder import TableEncoder
-from mlemb.functional import decoding
 from mlemb.functional.decoding.allowed import allowed_top_k
 from mlemb.workflows.building import as_rules
 from mlemb.workflows.outputs import File, as_path, widest_mode
@@ -44,36 +44,45 @@ class DatasetModel:
     encoding: str | None = None
 
     @classmethod
-    def read(cls, file: File, text_model: Any = None) -> Self:
-        """Open a model file that has a layout among its metadata."""
+    def read(cls, file: File, **copies: Any) -> Self:
+        """Open a model file. ``copies`` of its pretrained models are as in ``mlemb.load``."""
         path = as_path(file)
-        metadata = persistence.read_metadata(path)
-        layout = metadata.get("layout")
+        metadata, model = persistence.read_metadata(path), cls(persistence.load(path, **copies), {})
+        layout = metadata.get("layout") or model._own_layout()
         if not isinstance(layout, dict) or not layout.get("label_names"):
             raise ValueError(
                 f"{path} does not say how its training file was read. Write it with mlemb fit, or "
                 "with mlemb.save(model, path, metadata={'layout': data.layout})."
             )
-        model = cls(persistence.load(path, text_model=text_model), layout, metadata.get("encoding"))
-        if getattr(model.classifier, "n_labels_", None) != len(model.labels):
+        if getattr(model.classifier, "n_labels_", None) != len(layout["label_names"]):
             raise ValueError(f"{path} holds no classifier for the labels that its layout names.")
-        return model
+        return cls(model.estimator, layout, metadata.get("encoding"))
 
     @classmethod
-    def for_file(cls, file: File, text_model: Any, rules: Any, encoding: str | None) -> Self:
-        """Open a model that is to predict a file of this encoding, under these rules if any."""
-        model = cls.read(file, text_model)
+    def for_file(cls, file: File, options: Mapping[str, Any], rules: Any, **copies: Any) -> Self:
+        """Open a model that is to predict a file with these options, under these rules if any."""
+        model = cls.read(file, **copies)
         if rules is not None:
             model.check_request(rules=rules)
             model.classifier.set_params(rules=as_rules(rules))
-        if model.encoding and encoding is None:
+        if model.encoding and options.get("encoding") is None:
             warn("this file may need ", Option("encoding", model.encoding), ", as in training")
         return model
 
     def write(self, path: Path, sources: Iterable[Any]) -> None:
         """Save the model, with no wider permissions than the files that it was made from."""
+        # With this, it can be loaded and saved in Python and still knows its files.
+        self.classifier.layout_ = self.layout
         metadata = {"labels": self.labels, "layout": self.layout, "encoding": self.encoding}
         persistence.save(self.estimator, path, metadata=metadata, mode=widest_mode(path, sources))
+
+    def _own_layout(self) -> dict[str, Any]:
+        """The layout that a command left in the model, or else that of its DataFrames."""
+        layout = getattr(self.classifier, "layout_", {})
+        if not layout and (columns := self.columns()):
+            texts = [each["column"] for each in columns if each["kind"] in ("category", "text")]
+            layout = {"feature_names": [each["column"] for each in columns], "text_columns": texts}
+        return layout and layout | {"label_names": [*getattr(self.classifier, "label_names_", ())]}
 
     @property
     def labels(self) -> list[str]:
@@ -83,7 +92,7 @@ class DatasetModel:
     @property
     def classifier(self) -> Any:
         """The last step."""
-        return self._steps[-1]
+        return last_step(self._model)
 
     @property
     def triage(self) -> Triage | None:
@@ -92,9 +101,8 @@ class DatasetModel:
 
     def columns(self) -> list[dict[str, Any]]:
         """What each column of the training table was taken for. A matrix has none."""
-        first = self._steps[0]
-        is_table = isinstance(first, TableEncoder) and hasattr(first, "feature_names_in_")
-        return first.report().to_dict("records") if is_table else []
+        is_table = hasattr(self._encoder, "feature_names_in_")
+        return self._encoder.report().to_dict("records") if is_table else []
 
     def like(self, text_columns: Sequence[str] = ()) -> dict[str, Any]:
         """The layout for a later file. Columns that give no feature may then hold anything."""
@@ -120,23 +128,18 @@ class DatasetModel:
         """
         self.check_request(cost=cost, expected_cost=risks, top_k=top_k)
         model, decision = self.classifier, {} if cost is None else {"cost": cost}
-        X = self.features(data)
-        if top_k and not scores and hasattr(model, "top_k") and not getattr(model, "rules", None):
-            ranked = model.top_k(X, top_k)[0]
-            chosen = np.zeros((len(ranked), len(self.labels)), bool)
-            np.put_along_axis(chosen, ranked, True, 1)
-            return {"labels": chosen, "ranked": ranked.tolist()}
-        name = "probability" if hasattr(model, "predict_proba") else "score"
-        if self.triage or top_k:
-            found = label_scores(model, X)
-            outputs = self._by_scores(found, top_k or 0) | {name: found}
-        elif isinstance(model, MinCostClassifier) and (scores or risks):
-            outputs = model._outputs(X, cost, scores, risks)
-        else:
-            outputs = {"labels": model.predict(X, **decision) == 1}
-            outputs |= {name: label_scores(model, X)} if scores else {}
-            outputs |= {"expected_cost": model.expected_cost(X, **decision)} if risks else {}
-        return {key: values for key, values in outputs.items() if scores or key != name}
+        X, name = self.features(data), "probability" if hasattr(model, "predict_proba") else "score"
+        if self.triage:
+            decisions, suggested = self.triage._route(found := label_scores(model, X))
+            routes = {"review": np.isnan(decisions), "suggested": suggested}
+            return {"labels": decisions == 1} | routes | ({name: found} if scores else {})
+        if top_k:
+            return _best_scored(model, X, top_k, name if scores else None)
+        if isinstance(model, MinCostClassifier) and (scores or risks):
+            return model._outputs(X, cost, scores, risks)
+        outputs = {"labels": model.predict(X, **decision) == 1}
+        outputs |= {name: label_scores(model, X)} if scores else {}
+        return outputs | ({"expected_cost": model.expected_cost(X, **decision)} if risks else {})
 
     def check_request(self, **options: Any) -> None:
         """Refuse those options of a prediction that are given, and that the model cannot heed."""
@@ -155,7 +158,7 @@ class DatasetModel:
 
     def blank_columns(self, data: Dataset) -> set[str]:
         """The columns that are blank in all these rows, and hardly ever were in training."""
-        names = [*getattr(self._steps[0], "rarely_blank_", ())]
+        names = [*getattr(self._encoder, "rarely_blank_", ())]
         if not names or not isinstance(data.X, pd.DataFrame):
             return set()
         places = zip(names, locate(names, data.feature_names), strict=True)
@@ -175,32 +178,26 @@ class DatasetModel:
             )
         if isinstance(X, pd.DataFrame) and not knows_table:
             X = self._as_matrix(X)
-        if isinstance(self._steps[0], TableEncoder):
-            X = X.toarray() if sp.issparse(X) else X
-        elif len(self._steps) == 1 and not isinstance(X, pd.DataFrame):
-            X = without_nan(X)
-        return X
-
-    def _by_scores(self, scores: np.ndarray, k: int) -> dict[str, Any]:
-        if not self.triage:
-            chosen = _best_scored(self.classifier, scores, k)
-            rows = zip(scores, map(np.flatnonzero, chosen), strict=True)
-            ranked = [sorted(own, key=row.__getitem__, reverse=True) for row, own in rows]
-            return {"labels": chosen, "ranked": ranked}
-        decisions, suggested = self.triage._route(scores)
-        return {"labels": decisions == 1, "review": np.isnan(decisions), "suggested": suggested}
+        if self._encoder is not None:
+            return X.toarray() if sp.issparse(X) else X
+        return (
+            X
+            if isinstance(X, pd.DataFrame) or self._model is not self.classifier
+            else without_nan(X)
+        )
 
     def features(self, data: Dataset) -> Any:
         """What its last step takes."""
-        X = self.inputs(data)
-        for step in self._steps[:-1]:
-            X = step.transform(X)
-        return X
+        return features_of(self._model, self.inputs(data))
 
     @property
-    def _steps(self) -> list[Any]:
-        model = self.triage.estimator_ if self.triage else self.estimator
-        return [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
+    def _model(self) -> Any:
+        return self.triage.estimator_ if self.triage else self.estimator
+
+    @property
+    def _encoder(self) -> Any:
+        first = self._model[0] if isinstance(self._model, Pipeline) else None
+        return first if isinstance(first, TableEncoder) else None
 
     def _as_matrix(self, table: pd.DataFrame) -> np.ndarray:
         """A table's numbers, for a model that learnt from a matrix."""
@@ -216,10 +213,23 @@ def some_rows(data: Dataset, which: np.ndarray) -> Dataset:
     return replace(data, X=take(data.X, which), Y=data.Y[which], positions=None)
 
 
-def _best_scored(classifier: Any, scores: np.ndarray, k: int) -> np.ndarray:
-    if (graph := getattr(classifier, "_graph", None)) is None:
-        return np.asarray(decoding.top_k(scores, k=k))
-    return np.asarray(jax.vmap(lambda row: allowed_top_k(row, k, graph))(scores))
+def _best_scored(model: Any, X: Any, k: int, name: str | None) -> dict[str, Any]:
+    """Each row's ``k`` best labels that the rules allow, and all scores under ``name`` if given."""
+    if model.rules is None and name is None:
+        ranked, found = model.top_k(X, k)[0].tolist(), {}
+    else:
+        scores, graph = label_scores(model, X), model._graph
+        best = np.argsort(-scores, 1, kind="stable")
+        if graph is None:
+            ranked = best[:, :k].tolist()
+        else:
+            kept = np.asarray(jax.vmap(lambda row: allowed_top_k(row, k, graph))(scores))
+            ranked = [row[own[row]].tolist() for row, own in zip(best, kept, strict=True)]
+        found = {name: scores} if name else {}
+    chosen = np.zeros((len(ranked), model.n_labels_), bool)
+    for row, own in zip(chosen, ranked, strict=True):
+        row[own] = True
+    return {"labels": chosen, "ranked": ranked} | found
 
 
 def require_filled(blank: set[str], n_rows: int) -> None:

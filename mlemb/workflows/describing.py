@@ -15,7 +15,7 @@ from mlemb.data.errors import DataError, Option, warn
 from mlemb.data.indicators import is_indicator
 from mlemb.data.selection import selector
 from mlemb.features.table_encoder import TableEncoder
-from mlemb.workflows.inputs import read_rows, require_table
+from mlemb.workflows.inputs import left_out, read_rows, require_table
 
 _MOST_CLASSES = 100
 
@@ -41,7 +41,7 @@ def describe(
     return dataclasses.asdict(statistics.describe(data)) | {
         "name": data.name,
         "labels": [{"label": name, "support": int(n), "unknown": int(u)} for name, n, u in counts],
-        "columns": columns,
+        "columns": columns + left_out(data),
         "label_candidates": [] if data.label_names else _label_candidates(data, columns),
     }
 

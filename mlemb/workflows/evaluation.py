@@ -1,8 +1,4 @@
-"""``evaluate``: a saved model's predictions, measured against the labels that are known.
-
-Labels are CSR arrays of bools, and the figures come from counts, so that the work grows with the
-true and the predicted labels and not with all of them.
-"""
+"""``evaluate``: a saved model's predictions, measured against the labels that are known."""
 
 import math
 from collections.abc import Sequence
@@ -10,20 +6,26 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
+from scipy.special import expit
 from tqdm import tqdm
 
 from mlemb.data import Dataset
+from mlemb.data.conversions import to_tags
 from mlemb.data.dataset import present_and_unknown
-from mlemb.data.errors import show_some, warn
-from mlemb.functional import costs, metrics
-from mlemb.workflows import inputs, outputs
+from mlemb.data.errors import DataError, Option, show_some, warn
+from mlemb.estimators.mixins import Probabilistic
+from mlemb.functional import costs
+from mlemb.workflows import inputs, outputs, reports
 from mlemb.workflows.dataset_model import DatasetModel, require_labels, some_rows
+from mlemb.workflows.outcomes import Outcome, figures, row_cost
 
 _BLOCK_ROWS = 4096
 _PROGRESS_AFTER_SECONDS = 3
 _USUAL_K = (1, 3, 5, 20)
 _COSTS = ("hamming", "f1", "jaccard", "rank", "subset")
+_N_LISTED = _N_BINS = 10
 _BANDS = {"0": 0, "1-5": 5, "6-50": 50, "over 50": math.inf}
 """The most training rows that a label of each band has."""
 
@@ -32,6 +34,7 @@ def evaluate(
     model: outputs.File,
     source: Any,
     *,
+    report: outputs.File | None = None,
     cost: Any = None,
     rules: Any = None,
     k: Sequence[int] = (),
@@ -41,11 +44,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """What ``mlemb evaluate --json`` prints: costs and metrics, overall and by label.
 
-    ``k`` is how many of a row's best scored labels count in the ranking's figures, by default 1,
-    3, 5 and 20. The other arguments are those of ``predict``.
+    ``report`` is an HTML file to write. ``k`` is how many of a row's best scored labels count in
+    the ranking's figures, by default 1, 3, 5 and 20. The other arguments are those of ``predict``.
     """
-    opened = DatasetModel.for_file(model, text_model, rules, options.get("encoding"))
-    labels, classifier, cost = opened.labels, opened.classifier, inputs.read_cost(cost)
+    path = outputs.checked(report, [source, model, options.get("labels")]) if report else None
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise DataError(Option("report"), " is a web page, so its name must end in .html.")
+    opened = DatasetModel.for_file(model, options, rules, text_model=text_model)
+    labels, cost = opened.labels, inputs.read_cost(cost)
     opened.check_request(cost=cost)
     # Labels that the model lacks follow its own.
     data = inputs.read_rows(source, **options, like=opened.like() | {"keep_new_labels": True})
@@ -55,128 +61,117 @@ def evaluate(
             "labels that the model lacks count as missed in recall and nDCG at k, and are "
             f"left out of the other figures: {show_some(new)}"
         )
-    if progress:
-        outputs.tell(f"predicting {data.Y.shape[0]:,} rows")
     present, unknown = map(sp.csr_array, present_and_unknown(data.Y))
-    unknown = unknown[:, : len(labels)]
+    rows = np.flatnonzero((hidden := unknown[:, : len(labels)].sum(1)) < len(labels))
+    data, present, unknown = some_rows(data, rows), present[rows], unknown[rows, : len(labels)]
     ks = sorted(set(k)) or [each for each in _USUAL_K if each <= len(labels)]
-    depth = _ranking_depth(unknown, ks[-1])
-    ranked, predicted, review = _ranked_and_predicted(opened, data, depth, cost, progress)
-    aim = None if opened.triage else cost or getattr(classifier, "cost", None)
-    found = _measure_sets(present[:, : len(labels)], unknown, predicted, labels, aim, review)
-    counts = getattr(classifier, "label_counts_", None)
-    return found | _measure_ranking(present, unknown, ranked, ks, counts)
+    depth = min(ks[-1] + int(hidden[rows].max()), len(labels))
+    ranked, scores, predicted, *review = _predictions(opened, data, depth, cost, progress)
+    outcome = Outcome(present[:, : len(labels)], unknown, predicted)
+    aim = None if opened.triage else cost or getattr(opened.classifier, "cost", None)
+    counts = getattr(opened.classifier, "label_counts_", None)
+    found = _measure_sets(outcome, labels, aim, counts)
+    found |= {"triage": _measure_promises(outcome, *review)} if review else {}
+    found |= _measure_ranking(present, outcome, ranked, ks, counts)
+    found["confusions"] = _confusions(outcome, labels)
+    found["worst_rows"] = _worst_rows(outcome, row_cost(aim, labels)[1], opened, data, rows)
+    if hasattr(opened.classifier, "predict_proba"):
+        known = ~_at(unknown, ranked)
+        found["calibration"] = _calibration(scores[known], _at(present, ranked)[known])
+    if path:
+        page = reports.as_page(found, f"{outputs.as_path(model).name} on {data.name}")
+        with outputs.writing(path, [source]) as file:
+            file.write(page.encode())
+    return found
 
 
-def _ranked_and_predicted(
+def _predictions(
     model: DatasetModel, data: Dataset, k: int, cost: Any, progress: bool
-) -> tuple[np.ndarray, Any, Any]:
-    """Each row's k best labels, and as CSR arrays those predicted and any referred."""
-    classifier, n = model.classifier, data.Y.shape[0]
-    is_sparse = not model.triage and hasattr(classifier, "_ranked_and_predicted")
+) -> list[Any]:
+    """Each row's k best labels and their scores, and as CSR those predicted and any referred."""
+    n, parts, delay = data.Y.shape[0], [], _PROGRESS_AFTER_SECONDS
     blocks = np.split(np.arange(n), range(_BLOCK_ROWS, n, _BLOCK_ROWS))
-    ranked, predicted, review = [], [], []
-    delay = _PROGRESS_AFTER_SECONDS
     with tqdm(total=n, unit="row", delay=delay, leave=False, disable=not progress) as bar:
-        for block in blocks if is_sparse else model.blocks(data):
+        for block in model.blocks(data) if model.triage else blocks:
             rows = some_rows(data, block)
-            if is_sparse:
-                best, _, chosen = classifier._ranked_and_predicted(model.features(rows), k, cost)
+            if model.triage:
+                found = model.predict(rows, scores=True)
+                scores, best = jax.lax.top_k(found.get("probability", found.get("score")), k)
+                sets = [found["labels"], found["review"]]
             else:
-                found = model.predict(rows, cost, scores=True)
-                scores = found.get("probability", found.get("score"))
-                best, chosen = jax.lax.top_k(np.asarray(scores, float), k)[1], found["labels"]
-                review += [sp.csr_array(found["review"])] if model.triage else []
-            ranked.append(best)
-            predicted.append(sp.csr_array(chosen) == 1)
+                last = model.classifier
+                best, scores, *sets = last._ranked_and_predicted(model.features(rows), k, cost)
+                scores = expit(scores) if isinstance(last, Probabilistic) else scores
+            parts.append([best, scores, *(sp.csr_array(each) == 1 for each in sets)])
             bar.update(len(block))
-    referred = sp.vstack(review, "csr") if review else None
-    return np.concatenate(ranked), sp.vstack(predicted, "csr"), referred
+    columns = zip(*parts, strict=True)
+    return [sp.vstack(c, "csr") if sp.issparse(c[0]) else np.concatenate(c) for c in columns]
 
 
-def _measure_sets(
-    present: Any, unknown: Any, predicted: Any, labels: list[str], cost: Any, review: Any = None
-) -> dict[str, Any]:
-    """The named costs and ``cost``, which the predictions aim at, F1, and each label's figures.
+def _measure_sets(outcome: Outcome, labels: list[str], aim: Any, counts: Any) -> dict[str, Any]:
+    """The named costs and the one aimed at, F1, the same of the baseline, and each label's own."""
+    wanted, (name, cost) = dict(row_cost(each, labels) for each in _COSTS), row_cost(aim, labels)
 
-    With the cells that a ``Triage`` referred as ``review``, also what its promises are about.
-    """
-    wanted = {
-        costs.name_of(each): costs.get(each).for_labels(len(labels), labels)
-        for each in (*_COSTS, cost)
-        if each is not None and not costs.pooled_name(each)
-    }
-    by_row, by_label = (_counts(present, unknown, predicted, axis) for axis in (1, 0))
-    by_row = by_row[by_row[:, 0] > 0]
+    def overall(of: Outcome) -> dict[str, Any]:
+        means = {k: float(of.row_costs(c).mean()) for k, c in (wanted | {name: cost}).items()}
+        return {"costs": means, "metrics": of.f1_scores()}
 
-    def loss(each: costs.Cost) -> float:
-        if isinstance(each, costs.CountCost):
-            known, support, chosen, hits = by_row.T.astype(float)
-            return float(np.asarray(each.from_counts(hits, support, chosen, known), float).mean())
-        truth = present.astype(np.float32) + unknown.astype(np.float32) * np.nan
-        return float(metrics.mean_cost(truth, predicted, cost=each))
-
-    figures = [_figures(*own) for own in by_label.tolist()]
-    if idle := sum(each["known"] > 0 and math.isnan(each["f1"]) for each in figures):
+    own = zip(labels, outcome.counts(0), outcome.label_costs(cost).tolist(), strict=True)
+    by_label = [{"label": label} | figures(n) | {"cost": part} for label, n, part in own]
+    if idle := sum(each["known"] > 0 and math.isnan(each["f1"]) for each in by_label):
         warn(f"{idle:,} label(s), never true or predicted, are left out of macro_f1")
-    occurs = by_label[:, 1:3].any(1)
-    found = {
-        "n_rows": len(by_row),
-        "predicted_for": None if cost is None else costs.pooled_name(cost) or costs.name_of(cost),
-        "costs": {name: loss(each) for name, each in wanted.items()},
-        "metrics": {
-            "micro_f1": _mean_f1(by_label.sum(0, keepdims=True)),
-            "macro_f1": _mean_f1(by_label[occurs | ~occurs.any()]),
-            "example_f1": _mean_f1(by_row),
-        },
-        "labels": [{"label": name} | own for name, own in zip(labels, figures, strict=True)],
+    baseline = outcome.baseline(cost, outcome.present.sum(0) if counts is None else counts)
+    return {
+        "n_rows": outcome.present.shape[0],
+        "predicted_for": None if aim is None else costs.pooled_name(aim) or name,
+        "row_cost": name,
+        **overall(outcome),
+        "baseline": overall(baseline),
+        "labels": by_label,
     }
-    if review is None:
-        return found
-    accepted, kept = (
-        _figures(*_counts(present, unknown, each, 0).sum(0))
-        for each in (predicted, predicted + review)
-    )
+
+
+def _measure_promises(outcome: Outcome, review: Any) -> dict[str, float]:
+    not_rejected = outcome._replace(predicted=outcome.predicted + review)
+    accepted, kept = (figures(each.counts(0).sum(0)) for each in (outcome, not_rejected))
     referred = (kept["predicted"] - accepted["predicted"]) / kept["known"]
-    promised = {"precision": accepted["precision"], "recall": kept["recall"], "referred": referred}
-    return found | {"triage": promised}
-
-
-def _ranking_depth(unknown: Any, k: int) -> int:
-    """How many labels a row must be ranked for ``k`` of them to be known."""
-    hidden, n_labels = unknown.sum(1), unknown.shape[1]
-    return min(k + int(hidden[hidden < n_labels].max(initial=0)), n_labels)
+    return {"precision": accepted["precision"], "recall": kept["recall"], "referred": referred}
 
 
 def _measure_ranking(
-    present: Any, unknown: Any, ranked: np.ndarray, ks: Sequence[int], label_counts: Any
+    present: Any, outcome: Outcome, ranked: np.ndarray, ks: Sequence[int], label_counts: Any
 ) -> dict[str, Any]:
     """Precision, recall and nDCG at each k, as ``ranking`` and ``by_frequency``.
 
     Args:
         present: The true labels. Those that the model lacks follow its own.
-        unknown: Which of the model's labels are unknown.
-        ranked: Each row's best scored labels, best first, ``_ranking_depth`` of them.
+        outcome: That of the model's own labels.
+        ranked: Each row's best scored labels, best first, with ``max(ks)`` known ones among them.
         ks: The numbers of labels that count.
         label_counts: The training rows of each of the model's labels, or None for no bands.
     """
-    rows = np.flatnonzero(unknown.sum(1) < unknown.shape[1])
-    present, unknown, ranked = present[rows], unknown[rows], ranked[rows]
-    known = ~_at(unknown, ranked)
+    known = ~_at(outcome.unknown, ranked)
     order = np.argsort(~known, axis=1, kind="stable")[:, : max(ks)]
     ranked, known = np.take_along_axis(ranked, order, 1), np.take_along_axis(known, order, 1)
     hits = _at(present, ranked)
     found: dict[str, Any] = {"ranking": _at_k(hits, known, present.sum(1), ks, pooled=False)}
     if label_counts is None:
         return found
-    counts = np.pad(label_counts, (0, present.shape[1] - len(label_counts)))
+    counts, by_label = (
+        np.pad(label_counts, (0, present.shape[1] - len(label_counts))),
+        outcome.counts(0),
+    )
     bands, found["by_frequency"] = np.searchsorted(list(_BANDS.values()), counts), []
     for band, name in enumerate(_BANDS):
         if (inside := bands == band).any():
             n_true, own = present @ inside.astype(int), inside[ranked]
-            size = {"labels": int(inside.sum()), "support": int(n_true.sum())}
-            figures = _at_k(hits & own, known & own, n_true, ks, pooled=True)
-            found["by_frequency"].append({"training_rows": name} | size | figures)
+            _, _, chosen, right = by_label[inside[: len(by_label)]].sum(0)
+            sets = figures(np.array([0, n_true.sum(), chosen, right]))
+            found["by_frequency"].append(
+                {"training_rows": name, "labels": int(inside.sum())}
+                | {key: sets[key] for key in ("support", "precision", "recall", "f1")}
+                | _at_k(hits & own, known & own, n_true, ks, pooled=True)
+            )
     return found
 
 
@@ -208,25 +203,32 @@ def _at(cells: Any, columns: np.ndarray) -> np.ndarray:
     return sp.csr_array(cells[np.arange(len(columns))[:, None], columns]).toarray()
 
 
-def _counts(present: Any, unknown: Any, predicted: Any, axis: int) -> np.ndarray:
-    """The known, true, predicted and rightly predicted cells along an axis, as four columns."""
-    sums = (each.sum(axis) for each in (present, predicted > unknown, present * predicted))
-    return np.column_stack([present.shape[axis] - unknown.sum(axis), *sums])
+def _confusions(outcome: Outcome, labels: list[str]) -> list[dict[str, Any]]:
+    """The commonest pairs of a missed label and a wrongly predicted one in the same row."""
+    pairs = (outcome.missed.T.astype(int) @ outcome.false.astype(int)).tocoo()
+    order = np.lexsort((pairs.col, pairs.row, -pairs.data))[:_N_LISTED]
+    found = zip(pairs.row[order], pairs.col[order], pairs.data[order].tolist(), strict=True)
+    return [{"missed": labels[a], "predicted": labels[b], "rows": n} for a, b, n in found]
 
 
-def _mean_f1(counts: np.ndarray) -> float:
-    """0/0 counts as 1."""
-    _, support, chosen, hits = counts.T
-    return float(np.mean(1 - (support + chosen - 2 * hits) / np.maximum(support + chosen, 1)))
+def _worst_rows(
+    outcome: Outcome, cost: costs.Cost, model: DatasetModel, data: Dataset, rows: np.ndarray
+) -> list[dict[str, Any]]:
+    """The rows that cost most, and of equals those with most errors, with the cells of a table."""
+    each, errors = outcome.row_costs(cost), (outcome.missed + outcome.false).sum(1)
+    worst = np.lexsort((-errors, -each))[: min(_N_LISTED, np.count_nonzero(each))]
+    sets = (to_tags(cells[worst], model.labels) for cells in (outcome.present, outcome.predicted))
+    is_table = isinstance(data.X, pd.DataFrame)
+    table = data.X.iloc[worst] if is_table else pd.DataFrame(index=worst)
+    cells = ({k: inputs.as_text(v) for k, v in row.items()} for _, row in table.iterrows())
+    found = zip((rows[worst] + 1).tolist(), each[worst].tolist(), *sets, cells, strict=True)
+    return [dict(zip(("row", "cost", "true", "predicted", "cells"), r, strict=True)) for r in found]
 
 
-def _figures(*counts: Any) -> dict[str, Any]:
-    known, support, chosen, hits = map(int, counts)
-    return {
-        "known": known,
-        "support": support,
-        "predicted": chosen,
-        "precision": hits / chosen if chosen else math.nan,
-        "recall": hits / support if support else math.nan,
-        "f1": 2 * hits / (support + chosen) if support + chosen else math.nan,
-    }
+def _calibration(p: np.ndarray, is_true: np.ndarray) -> list[dict[str, Any]]:
+    """For each tenth of the probabilities, their mean and the share of labels that are true."""
+    bins = np.minimum(p * _N_BINS, _N_BINS - 1).astype(int)
+    return [
+        {"probability": float(p[at].mean()), "true": float(is_true[at].mean()), "n": int(at.sum())}
+        for at in (bins == each for each in np.unique(bins))
+    ]

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mlemb.data.dataset import has_known
 from mlemb.data.errors import DataError, Option
 from mlemb.estimators.reasons import reasons as reasons_for_label
 from mlemb.workflows.dataset_model import DatasetModel, some_rows
-from mlemb.workflows.inputs import read_rows
+from mlemb.workflows.inputs import as_text, read_rows
 from mlemb.workflows.outputs import File
 
 
@@ -40,7 +39,7 @@ def reasons(
         text_model: As in ``predict``.
         **options: For ``mlemb.data.load``, and for both files.
     """
-    opened = DatasetModel.for_file(model, text_model, rules, options.get("encoding"))
+    opened = DatasetModel.for_file(model, options, rules, text_model=text_model)
     data = read_rows(source, **options, like=opened.like())
     if not 1 <= row <= (n := data.Y.shape[0]):
         raise DataError(Option("row"), f" must be from 1 to {n:,}, the rows of {data.name}.")
@@ -74,14 +73,10 @@ def reasons(
                 "decision": decisions[label],
                 "score": score,
                 "kind": kind,
-                "features": features.assign(value=features["value"].map(_text)).to_dict("records"),
+                "features": features.assign(value=features["value"].map(as_text)).to_dict(
+                    "records"
+                ),
                 "similar": similar.to_dict("records"),
             }
         )
     return found
-
-
-def _text(value: Any) -> str:
-    if pd.isna(value) is True:
-        return ""
-    return f"{value:g}" if isinstance(value, float) else str(value)

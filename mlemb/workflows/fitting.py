@@ -24,6 +24,8 @@ from mlemb.functional import costs
 from mlemb.workflows import inputs, outputs
 from mlemb.workflows.building import build
 from mlemb.workflows.dataset_model import DatasetModel, require_labels, without_nan
+from mlemb.workflows.held_out import held_out
+from mlemb.workflows.leaks import giveaways
 
 
 def fit(
@@ -36,13 +38,14 @@ def fit(
     rules: Any = None,
     time_limit: float | None = None,
     text_model: Any = None,
-    fine_tune: bool = False,
+    fine_tune: bool | Mapping[str, Any] = False,
     descriptions: Any = None,
     precision: float | None = None,
     recall: float | None = None,
     confidence: float | None = None,
     kinds: Mapping[str, str] | None = None,
     groups: str | None = None,
+    holdout: float = 0.2,
     seed: int = 0,
     progress: bool = False,
     **options: Any,
@@ -58,19 +61,23 @@ def fit(
         rules: ``mlemb.Rules``, or a file of them. By default those that the data declare.
         time_limit: The seconds that the fit may take.
         text_model: A pretrained model for raw text.
-        fine_tune: Train that model too.
+        fine_tune: Train that model too: True, or its ``epochs``, ``batch_size``, ``learning_rate``.
         descriptions: What the labels mean, or a file that says so.
         precision: With this or one of the next two, a ``Triage`` is fitted around the model.
         recall: As in ``Triage``.
         confidence: As in ``Triage``.
         kinds: As in ``TableEncoder``.
         groups: A column that is no feature, but tells which rows belong together.
+        holdout: A method that keeps no out-of-fold predictions is measured on this share of the
+            rows, by a second fit on the others. 0 saves that time.
         seed: Seeds the fit.
         progress: Report on standard error.
         **options: For ``mlemb.data.load``.
     """
     files = [source, options.get("labels"), descriptions]
     path = outputs.checked_for_model(output, [*files, cost, rules])
+    if not 0 <= holdout < 1:
+        raise DataError(Option("holdout"), f" must be a share from 0 to below 1, not {holdout}.")
     method, settings = method if method in METHODS else method.lower(), settings or {}
     classifier = new_classifier(
         method,
@@ -98,6 +105,8 @@ def fit(
     model = fit_dataset(classifier, data, kinds or {}, groups, promises)
     seconds = time.perf_counter() - start
     replace(model, encoding=options.get("encoding")).write(path, files)
+    columns = model.columns()
+    used = {c["column"]: c["kind"] for c in columns if c["features"] or c["kind"] == "group"}
     summary = {
         "model": str(path),
         "method": method,
@@ -106,7 +115,9 @@ def fit(
         "n_features": getattr(model.classifier, "n_features_in_", None),
         "labels": model.labels,
         "appended_labels": model.labels[n_labels:],
-        "columns": model.columns(),
+        "columns": columns + inputs.left_out(data),
+        "giveaways": giveaways(data, used),
+        "held_out": held_out(model, data, holdout, seed),
         "seconds": round(seconds, 3),
     }
     if triage := model.triage:

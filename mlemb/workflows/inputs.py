@@ -34,6 +34,19 @@ def require_table(data: Dataset, **options: Any) -> None:
             raise DataError(Option(name), f" applies to tables, but {data.name} is a matrix.")
 
 
+def left_out(data: Dataset) -> list[dict[str, Any]]:
+    """Lines like those of ``TableEncoder.report``, for the columns that were not read."""
+    line = {"kind": "skip", "features": 0, "note": "left out: on request, or a tool's bookkeeping"}
+    return [{"column": name} | line for name in data.layout.get("left_out", ())]
+
+
+def as_text(cell: Any) -> str:
+    """A table's cell for showing, and nothing for a missing one."""
+    if pd.isna(cell) is True:
+        return ""
+    return f"{cell:g}" if isinstance(cell, float) else str(cell)
+
+
 def described(descriptions: Any) -> Mapping[str, Any] | None:
     """Each label's descriptions, from a file of them or as they are given."""
     is_file = isinstance(descriptions, str | os.PathLike)

@@ -74,11 +74,15 @@ def widest_mode(path: Path, inputs: Iterable[Any]) -> int:
     return mode
 
 
-def writing(path: Path) -> AbstractContextManager[BinaryIO]:
-    """Replace a file whole or not at all. A device or a pipe is written as it is."""
+def writing(path: Path, quoted: Iterable[Any] = ()) -> AbstractContextManager[BinaryIO]:
+    """Replace a file whole or not at all. A device or a pipe is written as it is.
+
+    The file gets no wider permissions than the inputs that are ``quoted`` in it.
+    """
     if path == _STANDARD:
         return nullcontext(sys.stdout.buffer)
-    return path.open("wb") if path.exists() and not path.is_file() else replacing(path)
+    is_device = path.exists() and not path.is_file()
+    return path.open("wb") if is_device else replacing(path, widest_mode(path, quoted))
 
 
 def _files(inputs: Iterable[Any]) -> list[os.stat_result]:

@@ -69,7 +69,7 @@ def predict(
     if suffix in _NOT_CSV.split():
         raise DataError(Option("output"), f" is written as CSV or .jsonl, not as {suffix}.")
     jsonl, keep_rows = jsonl or suffix in (".jsonl", ".ndjson"), keep_rows or path is None
-    opened = DatasetModel.for_file(model, text_model, rules, options.get("encoding"))
+    opened = DatasetModel.for_file(model, options, rules, text_model=text_model)
     cost, rows, n_rows = inputs.read_cost(cost), [], 0
     with writing(path) if path else nullcontext() as file:
         for data, copied, places in _blocks(opened, source, ids, options):

@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ FORMATS = (*_STYLES, "csv")
 
 def render(
     header: Sequence[str],
-    rows: Iterable[Sequence[Any]],
+    rows: Iterable[Iterable[Any]],
     format: str = "terminal",
     *,
     text_columns: int = 1,
@@ -44,6 +44,17 @@ def render(
     # The classes keep a notebook from reading dollar signs as a formula.
     tag = '<table class="tex2jax_ignore mathjax_ignore">'
     return table.replace("<table>", tag, 1) if format == "html" else table
+
+
+def records(rows: Sequence[Mapping[str, Any]], format: str = "terminal", texts: int = 1) -> str:
+    """A table with a column for each key, the first ``texts`` of them text. Nothing for no rows."""
+    cells = (map(cell, row.values()) for row in rows)
+    return render(list(rows[0]), cells, format, text_columns=texts) if rows else ""
+
+
+def cell(value: Any) -> Any:
+    """A fraction with three decimals. Anything else stays as it is."""
+    return number(value, 3) if isinstance(value, float) else value
 
 
 def write_csv(frame: Any, path: Path) -> None:

@@ -1,13 +1,14 @@
 """A small table, and a way to run the command in a folder of its own."""
 
 import json
+import shutil
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from mlemb import cli
+from mlemb import cli, workflows
 
 
 class Done(NamedTuple):
@@ -24,11 +25,7 @@ class Done(NamedTuple):
     def error(self):
         assert self.status != 0
         assert not self.out
-        (line,) = (
-            line
-            for line in self.err.splitlines()
-            if not line.startswith(("mlemb: fitting", "mlemb: predicting"))
-        )
+        (line,) = (line for line in self.err.splitlines() if not line.startswith("mlemb: fitting"))
         assert line.startswith("mlemb: error: ")
         return line
 
@@ -50,10 +47,9 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.fixture
-def pets(tmp_path):
-    """pets.csv, whose tags follow from its columns."""
-    rng = np.random.default_rng(0)
+@pytest.fixture(scope="session")
+def originals(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("pets"), np.random.default_rng(0)
     is_big, is_cat = rng.random((2, 60)) < 0.5
     table = pd.DataFrame(
         {
@@ -63,11 +59,21 @@ def pets(tmp_path):
             "tags": np.char.add(np.where(is_big, "big|", ""), np.where(is_cat, "purrs", "barks")),
         }
     )
-    table.to_csv(tmp_path / "pets.csv", index=False)
-    return table
+    table.to_csv(folder / "pets.csv", index=False)
+    with pytest.warns(UserWarning, match="gives away"):
+        found = workflows.fit(folder / "pets.csv", folder / "m", labels="tags", method="plst")
+    return folder, table, found
 
 
 @pytest.fixture
-def fitted(run, pets):
+def pets(tmp_path, originals):
+    """pets.csv, whose tags follow from its columns."""
+    shutil.copy(originals[0] / "pets.csv", tmp_path)
+    return originals[1].copy()
+
+
+@pytest.fixture
+def fitted(run, pets, originals):
     """m.mlemb, fitted on pets.csv."""
-    return run("fit pets.csv --labels tags --method plst -o m.mlemb --json").json
+    shutil.copy(originals[0] / "m", "m.mlemb")
+    return originals[2]

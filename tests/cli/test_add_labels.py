@@ -42,12 +42,24 @@ def test_new_labels_follow_the_old(run, notes, options):
 
 
 def test_a_model_is_replaced_only_on_success(run, notes):
-    run("fit notes.csv --labels tags --method dual -o m.mlemb")
+    run("fit notes.csv --labels tags --method dual --holdout 0 -o m.mlemb")
     before = Path("m.mlemb").read_bytes()
     assert "'cat'" in run("add-labels m.mlemb --label cow --label Cat -o m.mlemb").error
     assert Path("m.mlemb").read_bytes() == before
     assert "5 labels, 1 of them new" in run("add-labels m.mlemb --label cow -o m.mlemb").out
-    assert run("predict m.mlemb notes.csv --json").json["labels"] == [*OLD, "cow"]
+    model = mlemb.load("m.mlemb")
+    assert model.add_labels(["ant"]) is model
+    mlemb.save(model, "m.mlemb")
+    assert run("predict m.mlemb notes.csv --json").json["labels"] == [*OLD, "cow", "ant"]
+
+
+def test_the_rules_of_new_labels_join_the_old(run, notes):
+    Path("old.toml").write_text('excludes = [["cat", "dog"]]')
+    Path("new.toml").write_text('implies = [["cow", "red"]]')
+    run("fit notes.csv --labels tags --method dual --holdout 0 --rules old.toml -o m")
+    assert "'cow'" in run("add-labels m --label ant --rules new.toml -o m").error
+    assert run("add-labels m --label cow --rules new.toml -o m").status == 0
+    assert mlemb.load("m").rules == mlemb.Rules([("cow", "red")], [("cat", "dog")])
 
 
 @pytest.mark.parametrize(

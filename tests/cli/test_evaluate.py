@@ -1,9 +1,14 @@
 """``mlemb evaluate``."""
 
+from collections import Counter
+from html.parser import HTMLParser
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 import mlemb
 from mlemb.workflows import evaluation
@@ -73,7 +78,7 @@ def subjects(run):
     table["tags"] = ["|".join(names[row]) for row in truth]
     table[:200].to_csv("train.csv", index=False)
     table[200:].to_csv("test.csv", index=False)
-    assert run("fit train.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("fit train.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     scores = mlemb.load("m.mlemb").decision_function(table[200:])
     return truth[200:], scores, truth[:200].sum(0)
 
@@ -103,12 +108,15 @@ def test_bands_follow_the_training_counts(run, subjects):
     for band, (name, (low, high)) in zip(bands, limits.items(), strict=True):
         inside = (low <= counts) & (counts <= high)
         own, hits = truth & inside, (truth & inside & listed).sum()
-        filled = own.any(1)
+        filled, chosen = own.any(1), (padded > 0) & inside
         assert band == pytest.approx(
             {
                 "training_rows": name,
                 "labels": inside.sum(),
                 "support": own.sum(),
+                "precision": truth[chosen].mean() if chosen.any() else None,
+                "recall": chosen[own].mean(),
+                "f1": metrics.f1_score(own, chosen, average="micro"),
                 "precision@20": hits / (listed & inside).sum() if low else None,
                 "recall@20": hits / own.sum(),
                 "ndcg@20": metrics.ndcg_score(own[filled], padded[filled], k=20),
@@ -138,14 +146,92 @@ def test_ranking_passes_over_unknown_labels(run, pets, shuffled):
     assert found["precision@9"] == pytest.approx(np.nanmean(truth, 1).mean())
 
 
-def test_the_terminal_shows_the_labels_with_most_errors(run, subjects):
-    truth, scores, _ = subjects
-    errors = (truth[:, :60] != (scores > 0)).sum(0)
-    out = run("evaluate m.mlemb test.csv").out
-    assert "--json has all" in out
-    shown = [int(line[1:3]) for line in out.splitlines()[-20:]]
-    assert errors[shown].tolist() == sorted(errors, reverse=True)[:20]
-    assert run("evaluate m.mlemb test.csv --format markdown").out.count("\n| t") == 60
+def test_a_screen_holds_the_summary_and_the_labels_that_cost_most(run, subjects):
+    truth, predicted = subjects[0][:, :60], subjects[1] > 0
+    errors, sizes = truth != predicted, truth.sum(1) + predicted.sum(1)
+    parts = (errors / np.maximum(sizes, 1)[:, None]).mean(0)
+    found = run("evaluate m.mlemb test.csv --json").json
+    assert [each["cost"] for each in found["labels"]] == pytest.approx(parts, abs=1e-6)
+    assert parts.sum() == pytest.approx(found["costs"]["f1"])
+    lines = run("evaluate m.mlemb test.csv").out.splitlines()
+    assert len(lines) <= 36
+    assert max(map(len, lines)) <= 100
+    assert parts[[int(line[1:3]) for line in lines[-10:]]].tolist() == sorted(parts)[:-11:-1]
+    for options in ("--all", "--format markdown"):
+        everything = run(f"evaluate m.mlemb test.csv {options}").out
+        assert all(f"t{i:02} " in everything for i in range(60))
+        assert "over 50 training rows" in everything
+
+
+def test_the_baseline_the_confusions_and_the_worst_rows(run, subjects):
+    truth, predicted = subjects[0][:, :60], subjects[1] > 0
+    found = run("evaluate m.mlemb test.csv --json").json
+    places = np.argsort(np.argsort(-subjects[2][:60], kind="stable"))
+    guesses = (np.tile(places < k, (60, 1)) for k in range(10))
+    best = max(metrics.f1_score(truth, g, average="samples", zero_division=1) for g in guesses)
+    assert found["baseline"]["metrics"]["example_f1"] == pytest.approx(best)
+    pairs = Counter(
+        (f"t{a:02}", f"t{b:02}")
+        for true, chosen in zip(truth, predicted, strict=True)
+        for a in np.flatnonzero(true & ~chosen)
+        for b in np.flatnonzero(chosen & ~true)
+    )
+    listed = {(each["missed"], each["predicted"]): each["rows"] for each in found["confusions"]}
+    assert listed.items() <= pairs.items()
+    assert list(listed.values()) == [n for _, n in pairs.most_common(10)]
+    errors = (truth != predicted).sum(1)
+    losses = errors / np.maximum(truth.sum(1) + predicted.sum(1), 1)
+    assert [each["cost"] for each in found["worst_rows"]] == pytest.approx(sorted(losses)[:-11:-1])
+    for each in found["worst_rows"]:
+        assert each["true"] == [f"t{i:02}" for i in np.flatnonzero(truth[each["row"] - 1])]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = Counter(), set(), []
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags[tag] += 1
+        self.attributes |= dict(attributes).keys()
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+
+def test_the_report_needs_no_other_file_and_users_text_stays_text(run, pets):
+    label, cell, column = "<img src=x>$title", "</td><script>1</script> &amp;", "<b>animal"
+    pets = pets.assign(tags=pets["tags"].str.replace("big", label)).replace({"cat": cell})
+    pets = pets.rename(columns={"animal": column})
+    pets.to_csv("pets.csv", index=False)
+    fit = "fit pets.csv --labels tags --tag-separator | --method mlknn --holdout 0 -o m.mlemb"
+    assert run(fit).status == 0
+    pets.loc[:19, "tags"] = pets["tags"][20:40].to_numpy()
+    pets.loc[0, "tags"] = None
+    pets.to_csv("a&b.csv", index=False)
+    Path("a&b.csv").chmod(0o600)
+    found = run("evaluate m.mlemb a&b.csv --report r.html --json").json
+    page = Page("r.html")
+    assert not page.tags.keys() & {"script", "img", "b", "link", "a"}
+    assert not page.attributes & {"src", "href"}
+    assert {label, "m.mlemb on a&b"} <= set(page.texts)
+    assert any(f"{column}: {cell}" in text for text in page.texts)
+    assert Path("r.html").stat().st_mode == Path("a&b.csv").stat().st_mode
+
+    truth = pets["tags"].str.get_dummies()[[each["label"] for each in found["labels"]]].to_numpy()
+    p = mlemb.load("m.mlemb").predict_proba(pets)
+    shares, means = calibration_curve(truth.ravel(), p.ravel(), n_bins=10)
+    assert [each["true"] for each in found["calibration"]] == pytest.approx(shares)
+    assert [each["probability"] for each in found["calibration"]] == pytest.approx(means, abs=1e-5)
+    assert page.tags["circle"] == len(shares)
+    assert "overwrite the input" in run("evaluate m.mlemb pets.csv --report pets.csv").error
+    assert "end in .html" in run("evaluate m.mlemb pets.csv --report a&b.csv").error
+
+
+def test_a_model_without_errors_or_probabilities_has_a_report(run, fitted):
+    assert run("evaluate m.mlemb pets.csv --report r.html").status == 0
+    assert not Page("r.html").tags["svg"]
 
 
 @pytest.mark.parametrize("options", ["", "--scores"])

@@ -1,14 +1,16 @@
 """``mlemb fit``."""
 
 import os
+import pickle
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import make_pipeline
 
 import mlemb
 from mlemb.estimators import registry
@@ -20,9 +22,86 @@ ARFF += "@attribute x numeric\n@attribute y numeric\n@data\n"
 
 def test_the_file_opens_in_python(fitted, pets):
     assert fitted["labels"] == mlemb.persistence.read_metadata("m.mlemb")["labels"]
-    truth = pets["tags"].str.get_dummies()
-    assert fitted["labels"] == list(truth)
-    np.testing.assert_array_equal(mlemb.load("m.mlemb").predict(pets), truth)
+    truth, model = pets["tags"].str.get_dummies(), mlemb.load("m.mlemb")
+    assert fitted["labels"] == list(truth) == list(model.label_names_)
+    np.testing.assert_array_equal(model.predict(pets), truth)
+    np.testing.assert_array_equal(model[-1].predict(model[:-1].transform(pets)), truth)
+    np.testing.assert_array_equal(model.as_function()(model.to_arrays(pets)), truth)
+    best = model.top_k(X=pets, k=1)[0][:, 0]
+    np.testing.assert_array_equal(best, model.decision_function(pets).argmax(1))
+    assert "top_k" in dir(model)
+    assert not any(hasattr(model, name) for name in ("expected_cost", "predict_proba"))
+    assert not hasattr(model[:-1], "predict")
+    for twin in (pickle.loads(pickle.dumps(model)), clone(model).fit(pets.iloc[:, :3], truth)):
+        assert twin.predict(pets, as_names=True) == model.predict(pets, as_names=True)
+
+
+def test_a_model_that_python_saved_opens_in_the_command(run, fitted, pets):
+    expected = run("predict m.mlemb pets.csv").out
+    mlemb.save(mlemb.load("m.mlemb"), "again.mlemb")
+    assert run("predict again.mlemb pets.csv").out == expected
+    table = pets[["weight", "animal"]].replace({"cat": "007", "dog": "08"})
+    model = make_pipeline(mlemb.TableEncoder(), mlemb.PLST())
+    mlemb.save(model.fit(table, pets["tags"].str.get_dummies()), "own.mlemb")
+    table.assign(tags=pets["tags"]).to_csv("new.csv", index=False)
+    assert run("evaluate own.mlemb new.csv --labels tags --json").json["costs"]["subset"] == 0
+
+
+def customers(n, rows_each, seed):
+    """Rows that tell their customer, and of the customer's labels only the first."""
+    rng = np.random.default_rng(seed)
+    X, Y = rng.normal(size=(n, 8)), rng.random((n, 3)) < [0.5, 0.4, 0.3]
+    X[:, 0] += 2 * Y[:, 0]
+    table = pd.DataFrame(X).add_prefix("x").join(pd.DataFrame(Y * 1).add_prefix("y"))
+    return table.assign(who=range(n)).iloc[np.repeat(range(n), rows_each)]
+
+
+@pytest.mark.parametrize("options", ["--groups who", "--drop who"])
+def test_the_held_out_figures_hold_for_new_customers(run, options):
+    customers(150, 12, 0).to_csv("train.csv", index=False)
+    customers(1000, 1, 1).to_csv("new.csv", index=False)
+    fitted = run(f"fit train.csv --labels y* --method mlknn -o m --json {options}").json
+    held, new = fitted["held_out"], run("evaluate m new.csv --json").json
+    assert (held["rows"], fitted["giveaways"]) == (360, {})
+    assert held["f1"] == pytest.approx(1 - held["cost"])
+    # A model that had seen these customers would be right every time.
+    assert held["cost"] == pytest.approx(new["costs"]["f1"], abs=0.15)
+    assert held["baseline_cost"] == pytest.approx(new["baseline"]["costs"]["f1"], abs=0.15)
+
+
+def test_fit_prints_the_figures_or_says_that_it_has_none(run, pets):
+    fit = "fit pets.csv --labels tags --method plst -o m"
+    lines = [line.split() for line in run(fit).out.splitlines()]
+    assert ["expected", "cost", "(f1", "loss)", "0.000"] in [line[:5] for line in lines]
+    assert "Not measured" in run(f"{fit} --holdout 0").out
+    assert run(f"{fit} --holdout 0.1 --json").json["held_out"] is None
+    assert "--holdout must be" in run(f"{fit} --holdout 20").error
+
+
+@pytest.mark.filterwarnings("default:.*gives away")
+def test_the_advice_on_a_giveaway_works(run, pets):
+    fit = "fit pets.csv --labels tags --method plst --holdout 0 -o m --json"
+    done = run(f"{fit} --columns weight,id")
+    assert done.json["giveaways"] == {"weight": ["big"]}
+    assert done.err.endswith("leave it out with --drop weight\n")
+    found = run(f"{fit} --drop weight").json
+    assert found["giveaways"] == {}
+    assert {c["column"]: c["features"] for c in found["columns"]} == {
+        "id": 0,
+        "animal": 2,
+        "weight": 0,
+    }
+    assert run("predict m pets.csv --id weight").out.startswith("weight,tags\n")
+    assert "weight" not in run("reasons m pets.csv --row 1").out
+
+
+def test_of_many_columns_each_kind_gets_a_line(run):
+    pd.DataFrame(np.eye(30) * 0.5).add_prefix("x").assign(a=1, tags=["a", "b|a"] * 15).to_csv(
+        "t.csv"
+    )
+    out = run("fit t.csv --labels tags --method plst --holdout 0 -o m").out
+    assert "'x0', 'x1', 'x2' and 27 more" in out
+    assert "the same in every row" in out
 
 
 def test_settings_and_kinds_reach_the_model(run, pets):

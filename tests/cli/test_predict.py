@@ -155,7 +155,9 @@ def test_a_row_without_labels_keeps_its_place(run):
 def test_a_mistake_is_one_line_and_changes_no_file(run, fitted, pets, words, cause):
     pets.drop(columns="weight").to_csv("narrow.csv", index=False)
     Path("unnamed.txt").write_text("0 1:1 2:5\n1 3:1\n")
-    mlemb.save(mlemb.load("m.mlemb"), "bare.mlemb")
+    bare = mlemb.load("m.mlemb")[-1]
+    del bare.layout_
+    mlemb.save(bare, "bare.mlemb")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert cause in run(f"predict {words}").error
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -171,7 +173,15 @@ def test_mincost_decides_for_another_cost(run, pets):
     predicted, p, risk = np.hsplit(pd.read_csv(io.StringIO(out)).to_numpy(), [3, 6])
     np.testing.assert_array_equal(predicted, p > 0.5)
     np.testing.assert_allclose(risk[:, 0], np.minimum(p, 1 - p).mean(1), atol=1e-4)
-    assert (predicted != mlemb.load("m.mlemb").predict(pets)).any()
+    model = mlemb.load("m.mlemb")
+    assert (predicted != model.predict(pets)).any()
+    np.testing.assert_array_equal(model.predict(pets, "hamming"), predicted)
+    np.testing.assert_allclose(
+        model.set_params(cost="hamming").expected_cost(pets), risk[:, 0], 1e-4
+    )
+    assert model.explain(pets.set_index("id")[5:6], k=1).index.tolist() == [("005", 1)]
+    # The labels are random, and the figures of the fit's own folds say so.
+    assert fitted["held_out"]["f1"] < fitted["held_out"]["baseline_f1"] + 0.1
     found = run(f"evaluate {options} --json").json
     wrong = predicted != pets["tags"].str.get_dummies().to_numpy()
     assert found["predicted_for"] == "hamming"

@@ -1,0 +1,88 @@
+"""Finding columns that give a label away, as a copy of it or a later consequence would."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.feature_extraction.text import CountVectorizer
+
+from mlemb.data import Dataset
+from mlemb.data.dataset import present_and_unknown
+from mlemb.data.errors import Option, show, show_some, warn
+from mlemb.features import table_cells as cells
+from mlemb.features.table_groups import numbered
+
+_MOST_ROWS, _MOST_LABELS, _MOST_WARNINGS = 4096, 256, 3
+# A label must be true, and false, in so many rows that chance cannot sort them.
+_FEWEST = 10
+# A column gives a label away if it leaves at most this share of a blind guess's errors.
+_LEFT = 0.1
+
+
+def giveaways(data: Dataset, kinds: Mapping[str, str]) -> dict[str, list[str]]:
+    """Warn of the columns that alone tell a label, and return each with those labels.
+
+    Args:
+        data: The training rows.
+        kinds: For a table, the kind of each column that gives features or tells groups.
+    """
+    rows = np.random.default_rng(0).permutation(data.Y.shape[0])[:_MOST_ROWS]
+    present, unknown = present_and_unknown(data.Y[rows])
+    n_true = present.getnnz(0)
+    minority = np.minimum(n_true, len(rows) - unknown.getnnz(0) - n_true)
+    labels = np.argsort(-minority, kind="stable")[: min(sum(minority >= _FEWEST), _MOST_LABELS)]
+    y, known = present[:, labels].toarray(), ~unknown[:, labels].toarray()
+    if sp.issparse(data.X):
+        told = zip(data.feature_names, _are_same(data.X[rows] != 0, y, known), strict=True)
+    else:
+        table = pd.DataFrame(data.X).iloc[rows].set_axis(data.feature_names, axis=1)
+        told = _told(table, kinds or dict.fromkeys(table, "number"), y, known)
+    names = np.array(data.label_names, object)[labels]
+    found = {column: sorted(names[which]) for column, which in told if which.any()}
+    for column in sorted(found, key=lambda name: -len(found[name]))[:_MOST_WARNINGS]:
+        warn(
+            f"Column {show(column)} alone gives away {show_some(found[column], 3)}. If it is "
+            "filled in only after labelling, the figures are too good: leave it out with ",
+            Option("drop", column),
+        )
+    return found
+
+
+def _told(
+    table: pd.DataFrame, kinds: Mapping[str, str], y: np.ndarray, known: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each column, and the labels that hardly ever change along its order, or follow a word."""
+    keys = {name: _sort_key(table[name]) for name, kind in kinds.items() if kind != "group"}
+    # Copies of a row, and the rows of one customer, agree whatever the column.
+    group = [numbered(table[name]) for name, kind in kinds.items() if kind == "group"]
+    owners = group[0] if group else pd.util.hash_pandas_object(pd.DataFrame(keys), False).to_numpy()
+    share = y.sum(0) / known.sum(0)
+    for name, key in keys.items():
+        order = np.argsort(key, kind="stable")
+        a, b = order[:-1], order[1:]
+        counted = known[a] & known[b] & (owners[a] != owners[b])[:, None]
+        by_chance = 2 * share * (1 - share) * counted.sum(0)
+        told = (by_chance >= _FEWEST) & (((y[a] != y[b]) & counted).sum(0) <= _LEFT * by_chance)
+        if kinds[name] in ("text", "list"):
+            words = CountVectorizer(binary=True, token_pattern=r"[\w-]+|\S")
+            told |= _are_same(
+                words.fit_transform([*cells.texts(table[name]), "."])[:-1], y, known
+            ).any(0)
+        yield name, told
+
+
+def _sort_key(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "biuf":
+        return cells.numbers(column)
+    return pd.factorize(np.array(cells.texts(column), object), sort=True)[0]
+
+
+def _are_same(marks: Any, y: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Whether each column of sparse 0 and 1 is nearly the same as each label."""
+    n_true, same = y.sum(0), np.zeros((marks.shape[1], y.shape[1]), bool)
+    common = np.flatnonzero(np.ravel(marks.sum(0)) >= _FEWEST - 1)
+    errors = n_true + marks[:, common].T @ (known - 2.0 * y)
+    same[common] = errors <= _LEFT * np.minimum(n_true, known.sum(0) - n_true)
+    return same

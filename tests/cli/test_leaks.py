@@ -1,0 +1,48 @@
+"""Which columns are said to give a label away."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from mlemb.data import Dataset
+from mlemb.workflows.leaks import giveaways
+
+N = 600
+
+
+def found(X, Y, kinds):
+    names = list(X) if hasattr(X, "columns") else [f"x{i}" for i in range(X.shape[1])]
+    return giveaways(Dataset(X, Y, names, ["common", "rare"]), kinds)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_leaks_of_every_kind_are_found_and_good_features_are_not(seed):
+    rng = np.random.default_rng(seed)
+    Y = np.column_stack([np.arange(N) < N / 2, rng.random(N) < 0.05])
+    common, rare = Y.T
+    words = [" ".join(rng.choice(list("abcdefgh"), 5)) for _ in range(N)]
+    columns = {
+        "copy": ("number", common ^ (np.arange(N) % 200 == 7)),
+        "amount": ("number", np.where(rare, rng.normal(size=N), np.nan)),
+        "team": ("category", (2 * rng.integers(8, size=N) + common).astype(str)),
+        "closed": ("date", np.where(rare, [f"{1400 + i}-01-01" for i in range(N)], None)),
+        "note": ("text", [f"{w} #rare" if r else w for w, r in zip(words, rare, strict=True)]),
+        "strong": ("number", 2.5 * common + 2.5 * rare + rng.normal(size=N)),
+        "shop": ("category", rng.integers(200, size=N).astype(str)),
+        "flag": ("number", rng.integers(2, size=N)),
+        "words": ("text", words),
+    }
+    X = pd.DataFrame({name: cells for name, (_, cells) in columns.items()})
+    hidden = np.where(rng.random(Y.shape) < 0.1, np.nan, Y)
+    expected = dict.fromkeys(["copy", "team"], ["common"])  # noqa: RUF024
+    expected |= {name: ["rare"] for name in ("amount", "closed", "note")}
+    assert found(X, hidden, {name: kind for name, (kind, _) in columns.items()}) == expected
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
+def test_a_matrix_may_hold_a_label(form):
+    X = (np.random.default_rng(0).random((N, 20)) < 0.2) * 1.0
+    Y = np.column_stack([X[:, 3], X[:, 4] * X[:, 5]])
+    assert found(form(X), Y, {}) == {"x3": ["common"]}
+    assert found(form(X[:15]), Y[:15], {}) == {}
