@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from mlemb import persistence
 from mlemb.data import Dataset
-from mlemb.data.dataset import has_known
+from mlemb.data.dataset import present_and_unknown
 from mlemb.data.errors import DataError, Option, show_some, warn
 from mlemb.data.selection import locate
 from mlemb.estimators.any_model import label_scores, last_step, take
@@ -240,11 +240,13 @@ def require_filled(blank: set[str], n_rows: int) -> None:
         raise DataError(problem, Option("kinds", {min(blank): "skip"}))
 
 
-def require_labels(Y: Any, name: str) -> None:
-    """Refuse data that can neither teach nor test a model."""
-    if not has_known(Y):
-        problem = f"No label is known in {name}, so its rows can only be predicted. "
+def labelled_rows(data: Dataset, n_labels: int | None = None) -> tuple[Dataset, np.ndarray]:
+    """The rows that can teach or test a model of the first ``n_labels``, and their numbers."""
+    unknown = present_and_unknown(data.Y[:, :n_labels])[1]
+    if not len(rows := np.flatnonzero(unknown.getnnz(1) < unknown.shape[1])):
+        problem = f"No label is known in {data.name}, so its rows can only be predicted. "
         raise DataError(problem, "If it does have labels, name them with ", Option("labels"))
+    return data if len(rows) == unknown.shape[0] else some_rows(data, rows), rows
 
 
 def without_nan(X: Any) -> Any:

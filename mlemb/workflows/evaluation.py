@@ -18,7 +18,7 @@ from mlemb.data.errors import DataError, Option, show_some, warn
 from mlemb.estimators.mixins import Probabilistic
 from mlemb.functional import costs
 from mlemb.workflows import inputs, outputs, reports
-from mlemb.workflows.dataset_model import DatasetModel, require_labels, some_rows
+from mlemb.workflows.dataset_model import DatasetModel, labelled_rows, some_rows
 from mlemb.workflows.outcomes import Outcome, figures, row_cost
 
 _BLOCK_ROWS = 4096
@@ -55,17 +55,16 @@ def evaluate(
     opened.check_request(cost=cost)
     # Labels that the model lacks follow its own.
     data = inputs.read_rows(source, **options, like=opened.like() | {"keep_new_labels": True})
-    require_labels(data.Y[:, : len(labels)], data.name)
+    data, rows = labelled_rows(data, len(labels))
     if new := data.label_names[len(labels) :]:
         warn(
             "labels that the model lacks count as missed in recall and nDCG at k, and are "
             f"left out of the other figures: {show_some(new)}"
         )
     present, unknown = map(sp.csr_array, present_and_unknown(data.Y))
-    rows = np.flatnonzero((hidden := unknown[:, : len(labels)].sum(1)) < len(labels))
-    data, present, unknown = some_rows(data, rows), present[rows], unknown[rows, : len(labels)]
+    unknown = unknown[:, : len(labels)]
     ks = sorted(set(k)) or [each for each in _USUAL_K if each <= len(labels)]
-    depth = min(ks[-1] + int(hidden[rows].max()), len(labels))
+    depth = min(ks[-1] + int(unknown.sum(1).max()), len(labels))
     ranked, scores, predicted, *review = _predictions(opened, data, depth, cost, progress)
     outcome = Outcome(present[:, : len(labels)], unknown, predicted)
     aim = None if opened.triage else cost or getattr(opened.classifier, "cost", None)
@@ -74,7 +73,7 @@ def evaluate(
     found |= {"triage": _measure_promises(outcome, *review)} if review else {}
     found |= _measure_ranking(present, outcome, ranked, ks, counts)
     found["confusions"] = _confusions(outcome, labels)
-    found["worst_rows"] = _worst_rows(outcome, row_cost(aim, labels)[1], opened, data, rows)
+    found["worst_rows"] = _worst_rows(outcome, row_cost(aim, labels)[1], data, rows)
     if hasattr(opened.classifier, "predict_proba"):
         known = ~_at(unknown, ranked)
         found["calibration"] = _calibration(scores[known], _at(present, ranked)[known])
@@ -212,12 +211,12 @@ def _confusions(outcome: Outcome, labels: list[str]) -> list[dict[str, Any]]:
 
 
 def _worst_rows(
-    outcome: Outcome, cost: costs.Cost, model: DatasetModel, data: Dataset, rows: np.ndarray
+    outcome: Outcome, cost: costs.Cost, data: Dataset, rows: np.ndarray
 ) -> list[dict[str, Any]]:
     """The rows that cost most, and of equals those with most errors, with the cells of a table."""
     each, errors = outcome.row_costs(cost), (outcome.missed + outcome.false).sum(1)
     worst = np.lexsort((-errors, -each))[: min(_N_LISTED, np.count_nonzero(each))]
-    sets = (to_tags(cells[worst], model.labels) for cells in (outcome.present, outcome.predicted))
+    sets = (to_tags(cells[worst], data.label_names) for cells in (data.Y, outcome.predicted))
     is_table = isinstance(data.X, pd.DataFrame)
     table = data.X.iloc[worst] if is_table else pd.DataFrame(index=worst)
     cells = ({k: inputs.as_text(v) for k, v in row.items()} for _, row in table.iterrows())

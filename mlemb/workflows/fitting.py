@@ -8,22 +8,20 @@ from typing import Any
 
 import scipy.sparse as sp
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from mlemb.data import Dataset
 from mlemb.data.alignment import align_labels
 from mlemb.data.conversions import label_frame
 from mlemb.data.errors import DataError, Option
 from mlemb.data.selection import locate, select
-from mlemb.estimators.any_model import as_fit_argument, reads_text
+from mlemb.estimators.any_model import reads_text
 from mlemb.estimators.registry import METHODS
 from mlemb.estimators.triage import Triage
 from mlemb.features.table_encoder import TableEncoder
-from mlemb.features.table_groups import numbered
 from mlemb.functional import costs
 from mlemb.workflows import inputs, outputs
 from mlemb.workflows.building import build
-from mlemb.workflows.dataset_model import DatasetModel, require_labels, without_nan
+from mlemb.workflows.dataset_model import DatasetModel, labelled_rows, without_nan
 from mlemb.workflows.held_out import held_out
 from mlemb.workflows.leaks import giveaways
 
@@ -95,7 +93,7 @@ def fit(
     if promises and cost is not None and hasattr(classifier, "expected_cost"):
         problem = f"A promise goes by {method}'s probabilities, which no cost changes. Leave out "
         raise DataError(problem, Option("cost"))
-    data = inputs.read_rows(source, **options)
+    data = labelled_rows(inputs.read_rows(source, **options))[0]
     n_rows, n_labels = data.Y.shape
     if progress:
         outputs.tell(f"fitting {method} on {n_rows:,} rows and {n_labels:,} labels")
@@ -139,9 +137,8 @@ def new_classifier(method: str, settings: Mapping[str, Any], seed: int, **option
             raise DataError("Give ", Option(name), " once, and not among the settings too.")
     usual = {k: v for k, v in {"cost": "f1", "random_state": seed}.items() if _takes(method, k)}
     classifier = build(method, usual | dict(settings) | given)
-    if "cost" in usual and not (
-        hasattr(classifier, "expected_cost") and costs.pooled_name(classifier.cost)
-    ):
+    may_pool = hasattr(classifier, "expected_cost")
+    if "cost" in usual and not (may_pool and costs.pooled_name(classifier.cost)):
         costs.get(classifier.cost)
     return classifier
 
@@ -154,29 +151,22 @@ def fit_dataset(
     promises: Mapping[str, Any] | None = None,
 ) -> DatasetModel:
     """Fit a classifier, behind an encoder unless the features are sparse."""
-    require_labels(data.Y, data.name)
     inputs.require_table(data, kinds=kinds, groups=groups)
-    if groups is not None and not has_fit_parameter(classifier, "groups"):
-        problem = f"{type(classifier).__name__} takes no groups. Leave out "
-        raise DataError(problem, Option("groups"))
     settings = classifier.get_params()
     data = _with_described(data, settings.get("descriptions"))
     if data.rules and settings.get("rules", False) is None:
         classifier.set_params(rules=data.rules)
-    ids = None
+    if groups is not None:
+        kinds = {**kinds, data.feature_names[select([groups], data.feature_names)[0]]: "group"}
     if sp.issparse(data.X):
         model, X = classifier, without_nan(data.X)
     else:
         # Even a complete matrix gets the encoder, since a later file may have gaps.
-        if groups is not None:
-            column = data.X.iloc[:, select([groups], data.feature_names)[0]]
-            kinds, ids = {**kinds, column.name: "group"}, numbered(column)
         encoder = TableEncoder(dict(kinds) or None, keep_text=reads_text(classifier))
         model, X = make_pipeline(encoder, classifier), data.X
     if promises:
         model = Triage(model, random_state=settings.get("random_state") or 0, **promises)
-    routed = {} if ids is None else as_fit_argument(model, "groups", ids)
-    return DatasetModel(model.fit(X, label_frame(data.Y, data.label_names), **routed), data.layout)
+    return DatasetModel(model.fit(X, label_frame(data.Y, data.label_names)), data.layout)
 
 
 def _takes(method: str, setting: str) -> bool:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mlemb.data.selection import select
 from mlemb.workflows import inputs, outputs, tables
+from mlemb.workflows.dataset_model import labelled_rows
 from mlemb.workflows.fitting import fit_dataset, new_classifier
 
 
@@ -38,7 +39,7 @@ def issues(
         as_text = options.get("text_columns") or ()
         as_text = as_text.split(",") if isinstance(as_text, str) else as_text
         options["text_columns"] = [*map(str.strip, as_text), id]
-    data, kinds = inputs.read_rows(source, **options), dict(kinds or {})
+    (data, rows), kinds = labelled_rows(inputs.read_rows(source, **options)), dict(kinds or {})
     inputs.require_table(data, id=id)
     if id is not None:
         ids = data.X.iloc[:, select([id], data.feature_names)[0]].fillna("")
@@ -50,7 +51,7 @@ def issues(
     found = fit_dataset(classifier, data, kinds, groups).classifier.label_issues(top)
     if id is not None:
         found.insert(1, "id", ids.to_numpy()[found["row"]])
-    found = found.assign(row=found["row"] + 1).round({"probability": 6})
+    found = found.assign(row=rows[found["row"]] + 1).round({"probability": 6})
     if output is not None:
         tables.write_csv(found, output)
     return found

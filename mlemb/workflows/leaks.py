@@ -67,9 +67,10 @@ def _told(
         told = (by_chance >= _FEWEST) & (((y[a] != y[b]) & counted).sum(0) <= _LEFT * by_chance)
         if kinds[name] in ("text", "list"):
             words = CountVectorizer(binary=True, token_pattern=r"[\w-]+|\S")
-            told |= _are_same(
-                words.fit_transform([*cells.texts(table[name]), "."])[:-1], y, known
-            ).any(0)
+            marks = words.fit_transform([*cells.texts(table[name]), "never empty"])[:-1]
+            named = _are_same(marks, y, known).any(0)
+            # A text about salmon says so. One that names most labels has had them pasted in.
+            told |= named & (kinds[name] == "list" or 2 * named.sum() > len(named))
         yield name, told
 
 

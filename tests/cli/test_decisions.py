@@ -34,6 +34,7 @@ def test_prices_rules_and_top_k(run, tickets):
     Path("rules.toml").write_text('excludes = [["kitchen", "garden"]]')
     done = run("fit few.csv --labels tags --rules rules.toml --cost micro_f1 -o m --json", *LINEAR)
     assert "1 of 384 training rows break a rule" in done.err
+    assert done.json["held_out"]["f1"] > done.json["held_out"]["baseline_f1"] + 0.2
     assert run("evaluate m few.csv --json").json["predicted_for"] == "micro_f1"
     prices = "label,false_positive,false_negative\n007,0,1\noven,1,0\ngarden,0,1\nkitchen,0,1\n"
     Path("prices.csv").write_text(prices)
@@ -82,6 +83,7 @@ def test_promises_give_a_column_to_review(run, tickets):
     assert "|".join(doubtful) == found["review"][row]
     first = run("predict m many.csv --json").json["rows"][0]
     assert "|".join(first["review"]) == found["review"][0]
+    assert "share referred" in run("evaluate m many.csv --report r.html").out
     assert "--top-k" in run("predict m many.csv --top-k 1").error
     assert "--cost" in run("fit many.csv --labels tags --recall 0.9 --cost f2 -o m").error
 

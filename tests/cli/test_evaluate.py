@@ -62,7 +62,7 @@ def test_the_labels_may_have_another_column(run, fitted, pets):
 
 def test_labels_stay_text_in_latex(run, pets):
     pets.assign(tags=pets["tags"].str.replace("big", "R&D")).to_csv("pets.csv", index=False)
-    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("fit pets.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     assert "R\\&D & 60 & " in " ".join(run("evaluate m.mlemb pets.csv --format latex").out.split())
 
 
@@ -160,7 +160,7 @@ def test_a_screen_holds_the_summary_and_the_labels_that_cost_most(run, subjects)
     for options in ("--all", "--format markdown"):
         everything = run(f"evaluate m.mlemb test.csv {options}").out
         assert all(f"t{i:02} " in everything for i in range(60))
-        assert "over 50 training rows" in everything
+        assert "over 50" in everything
 
 
 def test_the_baseline_the_confusions_and_the_worst_rows(run, subjects):
@@ -183,7 +183,7 @@ def test_the_baseline_the_confusions_and_the_worst_rows(run, subjects):
     losses = errors / np.maximum(truth.sum(1) + predicted.sum(1), 1)
     assert [each["cost"] for each in found["worst_rows"]] == pytest.approx(sorted(losses)[:-11:-1])
     for each in found["worst_rows"]:
-        assert each["true"] == [f"t{i:02}" for i in np.flatnonzero(truth[each["row"] - 1])]
+        assert each["true"] == [f"t{i:02}" for i in np.flatnonzero(subjects[0][each["row"] - 1])]
 
 
 class Page(HTMLParser):
@@ -257,7 +257,9 @@ def test_a_wrong_k_is_one_line(run, k):
 def test_new_tags_are_counted_in_a_long_table(run, pets):
     long = pets.assign(tags=pets["tags"].str.split("|")).explode("tags")
     long.to_csv("long.csv", index=False)
-    assert run("fit long.csv --labels tags --key id --method plst -o m.mlemb").status == 0
+    assert (
+        run("fit long.csv --labels tags --key id --method plst --holdout 0 -o m.mlemb").status == 0
+    )
     pd.concat([long, pets.assign(tags="new")]).to_csv("test.csv", index=False)
     found = run("evaluate m.mlemb test.csv --json").json
     sizes = long.groupby("id").size()

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, clone
-from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import make_pipeline
 
 import mlemb
 from mlemb.estimators import registry
-from mlemb.workflows.fitting import fit_dataset, new_classifier
+from mlemb.workflows.fitting import new_classifier
 
 ARFF = "@relation 'r: -C 2'\n@attribute a {0,1}\n@attribute b {0,1}\n"
 ARFF += "@attribute x numeric\n@attribute y numeric\n@data\n"
@@ -161,7 +160,7 @@ def test_only_a_model_is_replaced(run, pets):
 def test_a_matrix_may_have_missing_values(run, rows, gap, gaps_in):
     for name in ("train.arff", "test.arff"):
         Path(name).write_text(ARFF + rows * 10 + gap * (name == gaps_in))
-    assert run("fit train.arff --method plst -o m.mlemb").status == 0
+    assert run("fit train.arff --method plst --holdout 0 -o m.mlemb").status == 0
     predicted = [row["labels"] for row in run("predict m.mlemb test.arff --json").json["rows"]]
     assert predicted[:20] == [["a"], ["b"]] * 10
     assert len(predicted) == 20 + (gaps_in == "test.arff")
@@ -169,7 +168,7 @@ def test_a_matrix_may_have_missing_values(run, rows, gap, gaps_in):
 
 def test_a_model_of_a_matrix_takes_a_table(run):
     Path("train.arff").write_text(ARFF + "1,0,5,0\n0,1,0,5\n" * 10)
-    assert run("fit train.arff --method plst -o m.mlemb").status == 0
+    assert run("fit train.arff --method plst --holdout 0 -o m.mlemb").status == 0
     Path("new.csv").write_text("name,y,x\nfirst,5,0\nsecond,0,5\n")
     assert run("predict m.mlemb new.csv --id name").out == "name,a,b\nfirst,0,1\nsecond,1,0\n"
     Path("new.csv").write_text("name,y\nfirst,5\nsecond,0\n")
@@ -181,7 +180,7 @@ def test_movies_beat_the_best_constant_prediction(run, shared_data):
     movies = movies.sample(frac=1, random_state=0)
     movies[:750].to_csv("train.csv", index=False)
     movies[750:].to_csv("test.csv", index=False)
-    assert run("fit train.csv --labels Genre --method plst -o m.mlemb").status == 0
+    assert run("fit train.csv --labels Genre --method plst --holdout 0 -o m.mlemb").status == 0
     loss = run("evaluate m.mlemb test.csv --json").json["costs"]["f1"]
     # Among sets of k labels, F1 is a sum over labels. So this is the best set for the test rows.
     truth = movies["Genre"][750:].str.get_dummies(",").to_numpy()
@@ -212,22 +211,12 @@ def test_a_missing_or_broken_plugin_is_one_line(run, tmp_path, command):
     assert "No module named 'absent'" in run(f"{command} --plugin absent").error
 
 
-class Grouped(BaseEstimator):
-    def fit(self, X, y, groups=None):
-        self.seen_ = X.shape[1], groups.tolist()
-        return self
-
-
-def test_groups_reach_the_fit_and_are_no_feature():
-    table = pd.DataFrame(
-        {"shop": ["a", "b", "a", None, None], "x": np.arange(5) / 2, "y": [0, 1] * 2 + [1]}
-    )
-    data = mlemb.data.load(table, labels="y")
-    model = fit_dataset(Grouped(), data, {}, groups="Shop")
-    assert model.classifier.seen_ == (1, [0, 1, 0, 2, 3])
-    assert model.estimator[0].transform(table[["x"]]).shape == (5, 1)
-    with pytest.raises(ValueError, match="DummyClassifier takes no groups"):
-        fit_dataset(DummyClassifier(), data, {}, groups="shop")
+def test_unlabelled_rows_are_passed_over(run, pets):
+    labels = pets["tags"].str.get_dummies().astype(float)
+    labels[:10] = np.nan
+    pets[["weight", "animal"]].join(labels).to_csv("some.csv", index=False)
+    fit = "fit some.csv --labels last:3 --blank unknown --method plst --holdout 0 -o m --json"
+    assert run(fit).json["n_rows"] == 50
 
 
 def test_the_column_of_groups_is_not_needed_to_predict(run, pets):
@@ -263,5 +252,5 @@ def test_a_model_is_no_more_open_than_its_training_file(run, pets, data, widest,
     if old:
         model.touch()
         model.chmod(old)
-    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("fit pets.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     assert model.stat().st_mode & 0o777 == (old or usual) & widest

@@ -21,13 +21,15 @@ def test_leaks_of_every_kind_are_found_and_good_features_are_not(seed):
     rng = np.random.default_rng(seed)
     Y = np.column_stack([np.arange(N) < N / 2, rng.random(N) < 0.05])
     common, rare = Y.T
-    words = [" ".join(rng.choice(list("abcdefgh"), 5)) for _ in range(N)]
+    words = np.array([" ".join(rng.choice(list("abcdefgh"), 5)) for _ in range(N)], object)
     columns = {
         "copy": ("number", common ^ (np.arange(N) % 200 == 7)),
         "amount": ("number", np.where(rare, rng.normal(size=N), np.nan)),
         "team": ("category", (2 * rng.integers(8, size=N) + common).astype(str)),
         "closed": ("date", np.where(rare, [f"{1400 + i}-01-01" for i in range(N)], None)),
-        "note": ("text", [f"{w} #rare" if r else w for w, r in zip(words, rare, strict=True)]),
+        "note": ("text", words + np.where(rare, " #a", "") + np.where(common, " b-c", "")),
+        "items": ("list", words + np.where(rare, "|x", "")),
+        "topic": ("text", words + np.where(rare, " salmon", "")),
         "strong": ("number", 2.5 * common + 2.5 * rare + rng.normal(size=N)),
         "shop": ("category", rng.integers(200, size=N).astype(str)),
         "flag": ("number", rng.integers(2, size=N)),
@@ -35,8 +37,8 @@ def test_leaks_of_every_kind_are_found_and_good_features_are_not(seed):
     }
     X = pd.DataFrame({name: cells for name, (_, cells) in columns.items()})
     hidden = np.where(rng.random(Y.shape) < 0.1, np.nan, Y)
-    expected = dict.fromkeys(["copy", "team"], ["common"])  # noqa: RUF024
-    expected |= {name: ["rare"] for name in ("amount", "closed", "note")}
+    expected = {"copy": ["common"], "team": ["common"], "note": ["common", "rare"]}
+    expected |= {name: ["rare"] for name in ("amount", "closed", "items")}
     assert found(X, hidden, {name: kind for name, (kind, _) in columns.items()}) == expected
 
 

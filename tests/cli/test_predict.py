@@ -51,7 +51,7 @@ def test_a_copied_column_keeps_its_text_and_is_still_a_feature(run, fitted):
 
 def test_an_unused_column_may_change_its_type(run, pets):
     pets.assign(id=range(60)).to_csv("numbered.csv", index=False)
-    assert run("fit numbered.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("fit numbered.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     pets.assign(id="A" + pets["id"]).to_csv("new.csv", index=False)
     rows = run("predict m.mlemb new.csv --json").json["rows"]
     assert [set(row["labels"]) for row in rows] == [set(c.split("|")) for c in pets["tags"]]
@@ -60,7 +60,7 @@ def test_an_unused_column_may_change_its_type(run, pets):
 def test_formulas_stay_text(run, pets):
     pets["tags"] = pets["tags"].str.replace("big", "=1+1")
     pets.to_csv("pets.csv", index=False)
-    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("fit pets.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     out = as_text(io.StringIO(run("predict m.mlemb pets.csv").out))
     assert set(out["tags"]) == {"'=1+1|barks", "'=1+1|purrs", "barks", "purrs"}
     assert run("predict m.mlemb pets.csv --as indicators").out.startswith("'=1+1,barks,purrs\n")
@@ -103,7 +103,7 @@ def test_a_blank_row_keeps_its_place_and_changes_no_other(run, fitted, name, tex
 def test_a_blank_line_of_text_keeps_its_place(run):
     lines = "__label__cat it purrs all day {}\n__label__dog it barks all night {}\n"
     Path("train.txt").write_text("".join(lines.format(i, i) for i in range(20)))
-    assert run("fit train.txt --method plst -o m.mlemb").status == 0
+    assert run("fit train.txt --method plst --holdout 0 -o m.mlemb").status == 0
     Path("new.txt").write_text("it purrs all day\n\nit barks all night\n")
     rows = mlemb.workflows.predict("m.mlemb", "new.txt")["rows"]
     assert [row["labels"] for row in rows] == [["cat"], None, ["dog"]]
@@ -121,7 +121,7 @@ def test_the_file_behind_standard_input_is_not_overwritten(run, fitted, monkeypa
 def test_a_tag_that_holds_the_separator_is_written_in_a_list(run, pets):
     tags = [cell.replace("big", "big, heavy").split("|") for cell in pets["tags"]]
     pets.assign(tags=tags).to_csv("pets.csv", index=False)
-    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("fit pets.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     assert run("predict m.mlemb pets.csv --id id -o out.csv").status == 0
     written, truth = (mlemb.data.load(name, labels="tags") for name in ("out.csv", "pets.csv"))
     assert written.label_names == truth.label_names == ["barks", "big, heavy", "purrs"]
@@ -130,7 +130,7 @@ def test_a_tag_that_holds_the_separator_is_written_in_a_list(run, pets):
 
 def test_a_row_without_labels_keeps_its_place(run):
     Path("train.txt").write_text("0 1:1\n1 2:1\n 3:1\n" * 10)
-    assert run("fit train.txt --method plst -o m.mlemb").status == 0
+    assert run("fit train.txt --method plst --holdout 0 -o m.mlemb").status == 0
     out = as_text(io.StringIO(run("predict m.mlemb train.txt").out))
     assert list(out["labels"]) == ["0", "1", ""] * 10
 
@@ -190,7 +190,7 @@ def test_mincost_decides_for_another_cost(run, pets):
 
 def test_a_pipe_is_read_and_gets_utf_8(run, pets):
     pets.assign(tags=pets["tags"].str.replace("big", "大")).to_csv("pets.csv", index=False)
-    assert run("fit pets.csv --labels tags --method plst -o m.mlemb").status == 0
+    assert run("fit pets.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     done = subprocess.run(
         [sys.executable, "-m", "mlemb", "predict", "m.mlemb", "-", "--jsonl", "--id", "id"],
         input=b'{"id": "007", "weight": 12.5, "animal": "cat"}\n{"id": "008"}\n',
