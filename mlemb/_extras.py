@@ -5,6 +5,8 @@ from typing import Any
 
 _PACKAGES = {
     "excel": "openpyxl defusedxml",
+    "export": "flatbuffers onnx onnxruntime",
+    "images": "huggingface_hub pillow safetensors",
     "parquet": "pyarrow",
     "plots": "matplotlib",
     "skops": "skops",

@@ -56,16 +56,16 @@ def from_probabilities(
 ) -> Any:
     """What a method of the decoder gives for probabilities ``(n, L)`` in place of the stack's."""
     n = p.shape[1]
+    fit = Fit(Unscaled(), {"given": PureModel(_as_column, None)}, of_given_logits(joint))
+    function = predictor(fit, method, goal, **options)
+    return run(fit, function, logit(p.clip(1e-12, 1 - 1e-7)), 8 * n, as_sparse)
+
+
+def of_given_logits(joint: Joint) -> LeastCost:
+    """A decoder whose stack passes on the evidence ``given``: log odds, shape ``[n, L, 1]``."""
+    n = joint.n_labels
     as_given = Regression(np.full(n, 0.5), np.ones((n, 1), bool), np.eye(6)[0], np.zeros((n, 3)))
-    decoder = LeastCost(Stack(("given",), n, as_given), joint)
-    fit = Fit(Unscaled(), {"given": PureModel(_as_column, None)}, decoder)
-    return run(
-        fit,
-        predictor(fit, method, goal, **options),
-        logit(p.clip(1e-12, 1 - 1e-7)),
-        8 * n,
-        as_sparse,
-    )
+    return LeastCost(Stack(("given",), n, as_given), joint)
 
 
 def _as_column(_: None, logits: Array) -> Array:
