@@ -1,7 +1,7 @@
 from .dataset import Dataset as Dataset
 from .descriptions import read_descriptions as read_descriptions
 from .errors import DataError as DataError
-from .hierarchies import read_rules as read_rules
+from .formats.mulan import read_rules as read_rules
 from .loading import CATALOGUE as CATALOGUE
 from .loading import load as load
 from .splits import IterativeStratifiedKFold as IterativeStratifiedKFold

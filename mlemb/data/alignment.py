@@ -1,4 +1,4 @@
-"""Lining a test file up with its training file."""
+"""Choosing columns, and lining a test file up with its training file."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from mlemb.data.dataset import Dataset, as_labels, dense_labels, listed_labels
 from mlemb.data.errors import DataError, check_labels_size, show_some, warn
+from mlemb.data.options import Options
 from mlemb.data.selection import locate
 
 
@@ -52,6 +53,21 @@ def align_labels(
         Y[~np.isnan(given).any(axis=1)] = 0
     Y[:, here] = given[:, there]
     return replace(data, Y=as_labels(Y), label_names=wanted)
+
+
+def choose_columns(data: Dataset, options: Options) -> Dataset:
+    """Applies ``columns`` and ``drop`` to a data set that was no table."""
+    if options.columns is None and options.drop is None and not options.like.get("left_out"):
+        return data
+    if data.layout.get("unnamed_features"):
+        raise DataError("its columns have no names, so none can be chosen or left out")
+    names, width = data.feature_names + data.label_names, len(data.feature_names)
+    kept = [i for i in options.features(names) if i < width]
+    labels = sorted(set(range(width, len(names))) - options.dropped(names))
+    X, Y = getattr(data.X, "iloc", data.X)[:, kept], data.Y[:, [i - width for i in labels]]
+    layout = data.layout | {"left_out": np.delete(names, kept + labels).tolist()}
+    features, label_names = [names[i] for i in kept], [names[i] for i in labels]
+    return replace(data, X=X, Y=Y, feature_names=features, label_names=label_names, layout=layout)
 
 
 def align_features(data: Dataset, like: Mapping[str, Any]) -> Dataset:

@@ -5,6 +5,9 @@ import tomllib
 from importlib import resources
 from pathlib import Path
 
+import numpy as np
+
+from mlemb.data.dataset import Dataset, as_labels
 from mlemb.data.errors import DataError, one_line
 
 CHECKSUMS: dict[str, dict[str, str]] = tomllib.loads(
@@ -40,3 +43,22 @@ def find(name: str, file: str) -> Path:
             f"cannot fetch {url} ({one_line(error)}). Download it by other means and save it as "
             f"{cached}, or as {relative} in the folder that MLEMB_DATA names"
         ) from error
+
+
+def make_digits() -> Dataset:
+    """Overlays of one to three of scikit-learn's 8 x 8 digits, labelled with the digits present.
+
+    Each image is used once, so no split of the rows shares an image between its sides.
+    """
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    count = len(digits.target)
+    # Unlike Generator, RandomState promises the same stream in every NumPy release.
+    random = np.random.RandomState(0)
+    order = random.permutation(count)
+    starts = np.r_[0, np.cumsum(random.randint(1, 4, count))]
+    starts = starts[starts < count]
+    X = np.maximum.reduceat(digits.data[order], starts) / 16
+    Y = np.maximum.reduceat(np.eye(10)[digits.target[order]], starts)
+    return Dataset(X, as_labels(Y), list(digits.feature_names), list("0123456789"))

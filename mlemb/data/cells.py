@@ -19,8 +19,12 @@ _CALL = re.compile(r"(?:c|list|array|tensor|set|frozenset)\((.*?)(?:,\s*dtype=.*
 _SCALAR = re.compile(r"np\.\w+\((.*?)\)(?=[,\]})]|$)")
 _BRACKETS = re.compile(r"\[[^][]*\]|\{[^}{]*\}|\([^)(]*\)")
 _JSON = json.JSONDecoder(parse_float=lambda text: text.removesuffix(".0"))
-_WRAPPERS = ("choices", "cats", "labels", "tags")
-_NAMES = ("name", "label", "tag", "tag_name", "title", "text", "value")
+_WRAPPERS = ("choices", "taxonomy", "cats", "labels", "tags")
+_NAMES = ("uri", "name", "label", "tag", "tag_name", "title", "text", "value", "code", "id")
+ENCLOSED = re.compile(r"\([^()]*\)|\[[^][]*\]|（[^（）]*）")
+"""A part of a tag in brackets, in which nothing separates."""
+BELOW = "\0"
+"""Joins the steps of a path through a hierarchy, within one tag."""
 
 
 def as_text(value: Any) -> str:
@@ -32,6 +36,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, list | tuple | set | frozenset | np.ndarray | Mapping):
         return json.dumps(value, default=_plain, ensure_ascii=False)
     return "" if pd.isna(value) else str(value).removesuffix(".0")
+
+
+def whole_characters(text: str) -> str:
+    """Text that was cut inside an emoji holds half a character, which UTF-8 cannot. Mark it."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _plain(value: Any) -> Any:
@@ -50,7 +59,7 @@ def parse(cell: str) -> list[str] | dict[str, str] | None:
         cell = call[1] if call[1].startswith(("[", "{")) else f"[{call[1]}]"
     if cell[:1] + cell[-1:] not in ("[]", "{}", "()", "''"):
         return None
-    value = _literal(cell)
+    value = literal(cell)
     if isinstance(value, list | tuple | set | dict):
         return _tags(value, cell)
     # PostgreSQL and Java leave the quotes out, and NumPy the commas.
@@ -70,17 +79,20 @@ def single(cell: str) -> list[str] | None:
 
 
 def split(cell: str, separator: str | None) -> list[str]:
-    """The items between separators. One in double quotes stays whole."""
+    """The items between separators. One in double quotes stays whole, and so do brackets."""
+    if separator:
+        cell = ENCLOSED.sub(lambda part: part[0].replace(separator, "\x1f"), cell)
     items = cell.split(separator) if separator else [cell]
-    if cell.startswith('"') or (separator and '"' in cell):
+    if separator != "" and (cell.startswith('"') or (separator and '"' in cell)):
         with suppress(csv.Error, TypeError, ValueError):
             (items,) = csv.reader(
                 [cell], delimiter=separator or ",", skipinitialspace=True, strict=True
             )
-    return [item.strip() for item in items if item.strip()]
+    return [item.replace("\x1f", separator or "").strip() for item in items if item.strip()]
 
 
-def _literal(cell: str) -> Any:
+def literal(cell: str) -> Any:
+    """The JSON or Python value in a cell, or None."""
     with suppress(ValueError, RecursionError):
         return _JSON.decode(cell)
     # Python would join the strings that NumPy prints side by side.
@@ -93,19 +105,28 @@ def _literal(cell: str) -> Any:
 
 def _tags(value: Any, cell: str) -> list[str] | dict[str, str]:
     if isinstance(value, dict):
-        wrapped = [value[key] for key in _WRAPPERS if isinstance(value.get(key), list | dict)]
-        if wrapped or any(_is_word(value.get(key)) for key in _NAMES):
-            return _tags(wrapped[0] if wrapped else [value], cell)
-        return {str(tag): as_text(score) for tag, score in value.items()}
+        if (wrapped := _wrapped(value)) is None and not any(_is_word(value.get(k)) for k in _NAMES):
+            return {str(tag): as_text(score) for tag, score in value.items()}
+        return _tags(wrapped if isinstance(wrapped, dict) else [value], cell)
     if all(not isinstance(item, list | tuple | dict) for item in value):
         return [as_text(item) for item in value]
-    records = [item for item in value if isinstance(item, dict)]
+    records = [item if isinstance(item, dict) else {} for item in value]
+    if all(isinstance(_wrapped(record), list) for record in records):
+        tags = [tag for record in records for tag in _wrapped(record)]
+        return _tags([BELOW.join(map(str, t)) if isinstance(t, list) else t for t in tags], cell)
     key = next((key for key in _NAMES if all(key in record for record in records)), None)
-    if key is None or len(records) < len(value):
+    if key is None or any(isinstance(record[key], list | dict) for record in records):
         raise DataError(f"{show(cell)} holds neither tags nor records with a 'name' or 'label'")
-    if all("score" in record for record in records):
-        return {as_text(record[key]): as_text(record["score"]) for record in records}
-    return [as_text(record[key]) for record in records]
+    names = [as_text(record[key]) for record in records]
+    # spaCy calls the score "value". A larger value than 1 is rather a label's number.
+    scores = [as_text(record.get("score", record.get("value"))) for record in records]
+    are_shares = key != "value" and all(re.fullmatch(r"0(\.\d+)?|1|True|False", s) for s in scores)
+    has_scores = are_shares or all("score" in record for record in records)
+    return dict(zip(names, scores, strict=True)) if has_scores else names
+
+
+def _wrapped(record: dict[Any, Any]) -> Any:
+    return next((record[k] for k in _WRAPPERS if isinstance(record.get(k), list | dict)), None)
 
 
 def _is_word(value: Any) -> bool:

@@ -1,30 +1,16 @@
-"""Rows and labels as Python programs hold them: polars frames, dicts, and lists of tags."""
+"""Labels as Python programs hold them: lists of tags, and frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlemb.data.errors import DataError
+from mlemb.data.grid import as_frame as as_frame
 from mlemb.data.loading import load
 
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
-
-
-def as_frame(X: Any) -> Any:
-    """A polars or Arrow table, or a list of dicts, as a pandas DataFrame. Else ``X`` itself."""
-    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
-        return pd.DataFrame(list(X))
-    if type(X).__name__ == "LazyFrame":
-        raise DataError("X is a lazy frame, whose rows do not exist yet. Pass X.collect().")
-    if type(X).__module__.startswith("polars") and hasattr(X, "columns"):
-        # Unlike to_pandas, this needs no pyarrow.
-        return pd.DataFrame(
-            {c.name: c.to_list() if c.dtype.is_nested() else c.to_numpy() for c in X}
-        )
-    return X.to_pandas() if hasattr(X, "to_pandas") and hasattr(X, "columns") else X
 
 
 def from_tags(y: Any, names: Sequence[str] | None = None, advice: str = "") -> Any:
@@ -39,11 +25,23 @@ def from_tags(y: Any, names: Sequence[str] | None = None, advice: str = "") -> A
     has_names = any(isinstance(tag, str) for row in lists for tag in row)
     has_sets = any(isinstance(row, set | frozenset) for row in lists)
     lengths = set(map(len, lists))
-    if not (has_names or has_sets or len(lengths) > 1 or (lengths == {0} and names is not None)):
+    are_ids = len(lengths) == 1 and _are_ids(lists, names)
+    if not (has_names or has_sets or are_ids or len(lengths) > 1):
         return rows if lists else y
     like = None if names is None else {"label_names": list(names), "advice": advice}
-    data = load(pd.DataFrame({"y": pd.Series(rows, dtype=object)}), labels="y", like=like)
+    table = pd.DataFrame({"y": pd.Series(rows, dtype=object)})
+    data = load(table, labels="y", like=like, label_form="tags" if are_ids else None)
     return label_frame(data.Y, data.label_names)
+
+
+def _are_ids(rows: list[Any], names: Sequence[str] | None) -> bool:
+    """Whether lists of one length hold label numbers, since they cannot be a 0/1 matrix."""
+    are_numbers = all(isinstance(i, int | np.integer) and i >= 0 for row in rows for i in row)
+    if not are_numbers or any(len(set(row)) < len(row) for row in rows):
+        return False
+    ids = {str(i) for row in rows for i in row}
+    is_narrow = names is not None and len(rows[0]) != len(names) and ids <= set(map(str, names))
+    return is_narrow or bool(ids - {"0", "1", "True", "False"})
 
 
 def label_frame(Y: Any, names: Sequence[str]) -> pd.DataFrame:

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from mlemb.data import catalogue, files, formats, keys, tables
-from mlemb.data.alignment import align_features, align_labels
+from mlemb.data import catalogue, formats, tables
+from mlemb.data.alignment import align_features, align_labels, choose_columns
 from mlemb.data.dataset import Dataset, stacked, zero_labels
-from mlemb.data.digits import make_digits
 from mlemb.data.errors import DataError, Option, show, suggest, within
-from mlemb.data.grid import Grid
+from mlemb.data.formats import exports, files
+from mlemb.data.grid import Grid, as_frame, as_grid
 from mlemb.data.options import KEPT, Options
 from mlemb.data.selection import Labels, locate
 
@@ -41,7 +41,7 @@ def load(
     text_columns: str | Sequence[str] = (),
     index_base: int | None = None,
     label_base: int | None = None,
-    label_form: Literal["tags", "vector"] | None = None,
+    label_form: Literal["tags", "vector", "questions", "levels"] | None = None,
     threshold: float | None = None,
     blank: Literal["no", "unknown"] | None = None,
     minus_one: Literal["no", "yes", "unknown"] | None = None,
@@ -58,7 +58,7 @@ def load(
         labels: The label columns of a table or an ARFF file: a list of names, ``"a,b,c"``,
             a pattern (``"tag_*"``, ``"re:^tag_"`` or a compiled one), ``"first:6"`` or ``6``,
             ``"last:6"`` or ``-6``, columns of tags, a second table to join, or a Mulan XML file.
-            ``[]`` or ``""`` reads no labels.
+            ``[]`` or ``""`` reads no labels. A labelling tool's export of one question needs none.
         columns: The only columns to keep as features, in the forms of ``labels``.
         drop: Columns to leave out, of the features and of the labels, in the same forms.
         like: The training data, or its ``layout``. The result then has the same labels, feature
@@ -73,8 +73,9 @@ def load(
         text_columns: Columns of a CSV or Excel file to keep as text, in the forms of ``labels``.
         index_base: The first feature index of a LIBSVM file, 0 or 1.
         label_base: Its first label, 0 or 1.
-        label_form: Whether label cells hold ``"tags"``, or a ``"vector"`` with a place for each.
-        threshold: The score from which a soft label applies.
+        label_form: Whether label cells hold ``"tags"``, or a ``"vector"`` with a place for each;
+            or whether several columns are ``"questions"``, or the ``"levels"`` of a hierarchy.
+        threshold: The score from which a soft label applies, or the share of annotators.
         blank: What an empty label cell means, or one such as ``NA``.
         minus_one: What a label of -1 means.
         key: The column that tells which rows are one item, or on which two tables are joined.
@@ -87,8 +88,8 @@ def load(
         <Dataset 'digits': 877 rows, 64 features, 10 labels>
     """
     given = dict(locals())
-    ((table, name, options),) = _parts(given.pop("source"), given, math.inf)
-    return _finish(table, name, options)
+    (read,) = _parts(given.pop("source"), given, math.inf)
+    return read()
 
 
 def load_blocks(source: Any, **given: Any) -> Iterator[Callable[[Mapping[str, Any]], Dataset]]:
@@ -96,37 +97,31 @@ def load_blocks(source: Any, **given: Any) -> Iterator[Callable[[Mapping[str, An
 
     Each block is a function that reads it like a layout, and may be called more than once.
     """
-    for table, name, options in _parts(source, given, _CELLS_A_BLOCK):
-        yield partial(_finish_like, table, name, options)
+    return _parts(source, given, _CELLS_A_BLOCK)
 
 
-def _finish_like(table: Dataset | Grid, name: str, options: Options, like: Any) -> Dataset:
-    return _finish(table, name, replace(options, like=like))
-
-
-def _parts(source: Any, given: dict[str, Any], most: float) -> Iterator[tuple[Any, str, Options]]:
-    """The source as matrices or as tables of about ``most`` cells, with its name and options."""
+def _parts(source: Any, given: dict[str, Any], most: float) -> Iterator[Callable[..., Dataset]]:
+    """The source in blocks of about ``most`` cells."""
     part, like = given.pop("part", None), _layout_of(given.pop("like", None))
     given = {k: like.get(k) for k in KEPT} | {k: v for k, v in given.items() if v is not None}
-    if isinstance(labels := given.get("labels"), Iterable) and not isinstance(labels, str):
-        given["labels"] = list(labels)
+    given |= {
+        k: list(v) for k, v in given.items() if isinstance(v, Iterable) and not isinstance(v, str)
+    }
     if given.get("separator") in ("tab", r"\t"):
         given["separator"] = "\t"
     options = Options(**given, like=like)
     if isinstance(source, str) and source.lower() in CATALOGUE and not os.path.isfile(source):  # noqa: PTH113
-        yield _load_named(source.lower(), part, options), source.lower(), options
+        yield partial(_finish, _load_named(source.lower(), part, options), source.lower(), options)
     elif part is not None:
         raise DataError(Option("part"), " applies only to catalogue sets that have two files")
     elif isinstance(source, str | os.PathLike):
-        yield from _file_parts(
-            Path(source).expanduser(), options, math.inf if options.key else most
-        )
+        path = Path(source).expanduser()
+        for table in _read_file(path, options, math.inf if options.key else most):
+            yield partial(_finish, table, "standard input" if source == "-" else path, options)
+    elif hasattr(frame := as_frame(source), "iloc") and frame.ndim == 2:
+        yield partial(_finish, as_grid(frame), "table", options)
     else:
-        from mlemb.data.conversions import as_frame
-
-        if not hasattr(frame := as_frame(source), "iloc") or frame.ndim != 2:
-            raise DataError(f"expected a name, a path or a DataFrame, not {type(source).__name__}")
-        yield tables.as_grid(frame), "", options
+        raise DataError(f"expected a name, a path or a DataFrame, not {type(source).__name__}")
 
 
 def _layout_of(like: Dataset | Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -145,7 +140,7 @@ def _load_named(name: str, part: str | None, options: Options) -> Dataset:
     if part and len(arffs) < 2:
         raise DataError(f"{name} is not published as two files; leave out ", Option("part"))
     if name == "digits":
-        return make_digits()
+        return catalogue.make_digits()
     paths = [
         catalogue.find(name, file) for file in ([arffs[_PARTS.index(part)]] if part else arffs)
     ]
@@ -154,48 +149,48 @@ def _load_named(name: str, part: str | None, options: Options) -> Dataset:
     return stacked(train, align_features(rest[0], train.layout)) if rest else train
 
 
-def _file_parts(path: Path, options: Options, most: float) -> Iterator[tuple[Any, str, Options]]:
+def _read_file(path: Path, options: Options, most: float) -> Iterator[Dataset | Grid]:
     if str(path) != "-" and not os.path.exists(path):  # noqa: PTH110 - it never raises.
         known = suggest(path.name, CATALOGUE) or f" (known: {', '.join(CATALOGUE)})"
         hint = "" if path.suffix else f", nor a data set of that name{known}"
         raise DataError(f"there is no file {str(path)!r}{hint}")
-    name = "standard input" if str(path) == "-" else path.name
-    with within(show(name)[1:-1]):
-        yield from ((table, name, options) for table in formats.read(path, options, most))
+    with within("standard input" if str(path) == "-" else show(path.name)[1:-1]):
+        yield from formats.read(path, options, most)
 
 
-def _finish(data: Dataset | Grid, name: str, options: Options) -> Dataset:
-    with within(show(name or "table")[1:-1]):
-        if isinstance(data, Grid):
-            data = _read_table(data, options)
+def _finish(
+    data: Dataset | Grid, source: Path | str, options: Options, like: Any = None
+) -> Dataset:
+    options = options if like is None else replace(options, like=like)
+    with within(show(Path(source).name)[1:-1]):
+        data = (
+            _read_table(data, options) if isinstance(data, Grid) else choose_columns(data, options)
+        )
         if options.skips_labels:
             data = replace(data, Y=zero_labels(data.Y.shape[0], 0), label_names=[])
         elif "label_names" in options.like:
             wanted, advice = list(options.like["label_names"]), options.like.get("advice", "")
             data = align_labels(data, wanted, advice, keep_new="keep_new_labels" in options.like)
         kept = {key: value for key in KEPT if (value := vars(options)[key]) is not None}
-        data = replace(data, name=files.stem(Path(name or "table")), layout=kept | data.layout)
-        return _with_layout(align_features(data, options.like))
+        data = replace(data, name=files.stem(Path(source)), layout=kept | data.layout)
+        data = _with_layout(align_features(data, options.like))
+    if isinstance(source, Path) and hasattr(data.X, "attrs"):
+        data.X.attrs["folder"] = str(source.absolute().parent)  # Where its images are.
+    return data
 
 
 def _read_table(grid: Grid, options: Options) -> Dataset:
     """A table with its own labels, or with those of the second file that ``labels`` names."""
-    source = options.labels
+    grid, source = exports.recognised(grid, options.expected_names), options.labels
     is_unknown = isinstance(source, str) and locate([source], grid.names) == [None]
     is_file = is_unknown and os.path.isfile(os.path.expanduser(str(source)))  # noqa: PTH111, PTH113
     if not (is_file or isinstance(source, os.PathLike)):
         return tables.read_table(grid, options)
-    data = tables.read_table(grid, replace(options, labels=[], key=None))
-    own = replace(options, labels=None, sheet=None, separator=None, text_columns=())
-    ((other, name, _),) = _file_parts(Path(str(source)).expanduser(), own, math.inf)
-    with within(show(name)[1:-1]):
-        if not isinstance(other, Grid):
-            raise DataError("labels that are joined must be in a table")
-        key = keys.shared_key(grid.names, other.names, options)
-        with keys.label_columns(other.names, key, options) as chosen:
-            kept = [i for i, column in enumerate(other.names) if column in (key, *chosen)]
-            labelled = tables.read_table(other.only(kept), replace(own, labels=chosen, key=key))
-        return keys.joined(data, labelled, options)
+    path = Path(str(source)).expanduser()
+    (other,) = _read_file(path, replace(options, labels=None, sheet=None, separator=None), math.inf)
+    if not isinstance(other, Grid):
+        raise DataError(f"labels that are joined must be in a table, unlike {show(path.name)}")
+    return tables.read_joined(grid, other, show(path.name)[1:-1], options)
 
 
 def _with_layout(data: Dataset) -> Dataset:

@@ -1,15 +1,16 @@
 """Columns of text that hold numbers, in the ways that people write them."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from mlemb.data.errors import DataError, Option, show, warn
 from mlemb.data.grid import Grid
-from mlemb.data.selection import MISSING
+from mlemb.data.options import Options
+from mlemb.data.selection import MISSING, locate, select
 
 _EXPONENT = r"(?:[eE][-+]?+[0-9]{1,3}+)?+"
 # A leading zero or a sixteenth digit marks an identifier, which a float would damage.
@@ -46,41 +47,34 @@ def read_number(cell: str, decimal: str) -> float | None:
 class _Column:
     """A column's numbers under each decimal mark that fits, and a cell where the mark matters."""
 
-    name: str
     readings: dict[str, np.ndarray]
     example: str = ""
 
 
-def convert(
-    grid: Grid,
-    positions: list[int],
-    *,
-    numeric: Collection[str],
-    decimal: str | None,
-    usual: dict[str, str],
-) -> tuple[dict[str, np.ndarray], str | None]:
-    """Reads as numbers those columns that hold nothing else.
+def typed(grid: Grid, positions: list[int], options: Options) -> tuple[Any, str | None]:
+    """A DataFrame with numbers wherever no cell would be damaged, and the decimal mark if any."""
+    import pandas as pd
 
-    Args:
-        grid: The table.
-        positions: The columns to try.
-        numeric: Names of the columns that must be numbers.
-        decimal: The decimal mark, or None to tell it from the table.
-        usual: For a lone mark in a value such as ``1.234``, the decimal mark to assume if nothing
-            in the table settles it.
-
-    Returns:
-        The numeric columns by name, and the decimal mark if any value showed or needed one.
-    """
-    marks = decimal or ".,"
-    tried = (_try_column(grid, i, marks, grid.names[i] in numeric) for i in positions)
-    columns = [column for column in tried if column]
-    decimal = decimal or _settle([column for column in columns if column.example], usual)
-    return {column.name: column.readings[decimal or "."] for column in columns}, decimal
+    names, like, marks = grid.names, options.like, options.decimal or ".,"
+    text = {*select(options.text_columns, names), *locate(like.get("text_columns", ()), names)}
+    numeric = set(locate(like.get("numeric_columns", ()), names))
+    tried = {i: _try_column(grid, i, marks, i in numeric) for i in positions if i not in text}
+    # The mark to assume for a value such as 1.234. Semicolons go with decimal commas.
+    usual = {",": ","} if grid.separator == ";" else {".": "."}
+    if like.get("decimal") and like.get("separator") == grid.separator:
+        usual = dict.fromkeys(".,", like["decimal"])
+    decimal = options.decimal or _settle([c for c in tried.values() if c and c.example], usual)
+    columns = {
+        names[i]: column.readings[decimal or "."]
+        if (column := tried.get(i))
+        else [cell or np.nan for cell in grid.cells(i)]
+        for i in positions
+    }
+    return pd.DataFrame(columns, range(len(grid.lines))), decimal
 
 
 def _try_column(grid: Grid, position: int, marks: str, required: bool) -> _Column | None:
-    name, cells = grid.names[position], grid.columns[position].tolist()
+    cells = grid.cells(position)
 
     def where(cell: str) -> str:
         return f"{show(cell)} in {grid.where(cells.index(cell), position)}"
@@ -88,18 +82,18 @@ def _try_column(grid: Grid, position: int, marks: str, required: bool) -> _Colum
     if (values := _plain_numbers(cells)) is not None:
         pointed = (cell for cell in cells if "." in cell)
         if not any("." in cell for cell in cells):
-            return _Column(name, dict.fromkeys(marks, values))
+            return _Column(dict.fromkeys(marks, values))
         if "." in marks and (
             proof := next((c for c in pointed if read_number(c, ",") is None), None)
         ):
-            return _Column(name, {".": values}, where(proof))
+            return _Column({".": values}, where(proof))
 
     distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in MISSING]
     words = {cell.lower() for cell in distinct}
     for truth in _YES_NO:
         if words == set(truth) or (required and words <= set(truth)):
             values = _spread({cell: truth[cell.lower()] for cell in distinct}, cells)
-            return _Column(name, dict.fromkeys(marks, values))
+            return _Column(dict.fromkeys(marks, values))
     if not required and all(
         read_number(cell, mark) is None for cell in distinct[:20] for mark in marks
     ):
@@ -110,7 +104,7 @@ def _try_column(grid: Grid, position: int, marks: str, required: bool) -> _Colum
     if readings := {mark: _spread(tables[mark], cells) for mark in marks if not misfits[mark]}:
         differing = (cell for cell in distinct if len({tables[m][cell] for m in marks}) > 1)
         example = next(chain(*misfits.values(), differing), None)
-        return _Column(name, readings, where(example) if example else "")
+        return _Column(readings, where(example) if example else "")
     strays = [cell for cell in distinct if all(tables[mark][cell] is None for mark in marks)]
     if not strays:
         raise _two_marks(where(misfits[","][0]), where(misfits["."][0]))

@@ -8,8 +8,9 @@ from numbers import Real
 from typing import Any
 
 from mlemb.data.errors import DataError, Option
-from mlemb.data.selection import Labels, locate, select
+from mlemb.data.selection import NUMBER, Labels, fold, locate, select
 
+_FORMS = ("tags", "vector", "questions", "levels")
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "separator": (lambda v: len(v) == 1 and v not in '"\r\n', "one character"),
     "decimal": (lambda v: v in (".", ","), "'.' or ','"),
@@ -17,7 +18,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "index_base": (lambda v: v in (0, 1), "0 or 1"),
     "label_base": (lambda v: v in (0, 1), "0 or 1"),
     "tag_separator": (bool, "some text"),
-    "label_form": (lambda v: v in ("tags", "vector"), "'tags' or 'vector'"),
+    "label_form": (lambda v: v in _FORMS, "one of " + ", ".join(map(repr, _FORMS))),
     "threshold": (lambda v: isinstance(v, Real) and math.isfinite(v), "a number"),
     "blank": (lambda v: v in ("no", "unknown"), "'no' or 'unknown'"),
     "minus_one": (lambda v: v in ("no", "yes", "unknown"), "'no', 'yes' or 'unknown'"),
@@ -69,6 +70,16 @@ class Options:
         """The columns whose cells held the training file's labels, unless each had its own."""
         return list(filter(None, [self.like.get("tag_column"), *self.like.get("more_tags", ())]))
 
+    @property
+    def expected_names(self) -> set[str]:
+        """Folded column names that the options suggest the header has."""
+        names = [*self.like.get("feature_names", ()), *self.tag_columns]
+        if isinstance(self.labels, str):
+            names += [self.labels, *self.labels.split(",")]
+        elif isinstance(self.labels, list | tuple):
+            names += map(str, self.labels)
+        return {fold(name) for name in names if not NUMBER.fullmatch(name)} - {""}
+
     def refuse_labels(self, reason: str) -> None:
         """Raises if the caller names label columns in a source that has its own."""
         if self.labels is not None and not self.skips_labels:
@@ -84,16 +95,17 @@ class Options:
         """The positions of the columns that may be features. A model's own are always kept."""
         like = self.like
         asked = locate([*like.get("feature_names", ()), *like.get("text_columns", ())], names)
+        asked += select(self.text_columns, names)
         unused = locate([*bookkeeping, *like.get("left_out", ())], names)
         kept = set(range(len(names))).difference(unused)
         with suppress(*[DataError] if like else []):
             kept = kept if self.columns is None else set(select(self.columns, names))
         return sorted(kept.union(i for i in asked if i is not None) - self.dropped(names))
 
-    def training_labels_in(self, names: Sequence[str]) -> list[int] | None:
-        """The positions of those training labels that ``names`` has; None if not followed."""
+    def label_columns(self, names: Sequence[str]) -> list[int] | None:
+        """The positions that ``labels`` names, or else ``like``. None if neither does."""
         if not self.follows_training_labels:
-            return None
+            return None if self.labels is None else select(self.labels, names)
         features = set(self.like.get("feature_names", ()))  # One may share its name with a tag.
         for wanted in (self.tag_columns, self.like["label_names"]):
             wanted = [name for name in wanted if name not in features]

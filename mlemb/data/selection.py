@@ -13,6 +13,7 @@ from mlemb.data.errors import DataError, Option, show, show_some, suggest
 
 Labels: TypeAlias = str | int | re.Pattern[str] | os.PathLike[str] | Iterable[str]
 
+NUMBER = re.compile(r"[-+]?[0-9]*+[.,]?+[0-9]*+(?<=[0-9])(?:[eE][-+]?[0-9]+)?")
 _TRUE = ("1", "+1", "1.0", "true", "t", "yes", "y")
 _FALSE = ("0", "-1", "0.0", "-1.0", "false", "f", "no", "n")
 TRUTH = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)

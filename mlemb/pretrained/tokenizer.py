@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlemb._extras import require
-from mlemb.data.records import whole_characters
+from mlemb.data.cells import whole_characters
 
 _CHUNK = 4096
 

@@ -12,7 +12,7 @@ from mlemb.data import Dataset, statistics
 from mlemb.data.cells import as_text, parse
 from mlemb.data.dataset import present_and_unknown
 from mlemb.data.errors import DataError, Option, warn
-from mlemb.data.indicators import is_indicator
+from mlemb.data.labels.indicators import is_indicator
 from mlemb.data.selection import selector
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.workflows.inputs import left_out, read_rows, require_table

@@ -275,11 +275,13 @@ def test_a_join_skips_an_unnamed_index(read, tmp_path, index):
 
 
 @pytest.mark.parametrize("annotator", ["kim", "17"])
-def test_a_join_says_that_all_other_columns_are_labels(read, tmp_path, annotator):
+def test_a_join_takes_all_other_columns_that_are_not_dropped(read, tmp_path, annotator):
     (path := tmp_path / "labels").write_text(f"id,a,annotator\np,1,{annotator}\nq,0,{annotator}\n")
-    with pytest.raises(DataError, match=r"column 'annotator'.*; all columns but the key 'id'") as e:
+    with pytest.raises(DataError, match=r"column 'annotator'.*drop=") as error:
         read("id,x\np,5\nq,6\n", labels=path)
-    assert "labels=" not in str(e.value)
+    assert "labels=" not in str(error.value)
+    data = read("id,x\np,5\nq,6\n", labels=path, drop="annotator,id")
+    assert (data.feature_names, data.label_names, data.Y.tolist()) == (["x"], ["a"], [[1], [0]])
 
 
 def test_a_join_reports_keys_that_one_file_lacks(read, tmp_path):

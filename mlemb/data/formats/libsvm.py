@@ -20,6 +20,8 @@ _ROW = re.compile(
 def is_libsvm(text: str) -> bool:
     """Whether the text starts with a size line or labels, and ``index:value`` pairs soon follow."""
     lines = [line for _, line in _lines(text[:100_000]) if line.strip()]
+    if re.match(r"\s*+[0-9]++[ \t]++[0-9]++\s*\n\s*+[0-9]++:\S", text):
+        raise DataError("the file is one sparse matrix, not features and labels")
     has_sizes = bool(lines and _SIZES.fullmatch(lines[0]))
     for line in lines[has_sizes:]:
         if re.match(r"\s*+(?:[-+0-9.]++(?:,\s*+[-+0-9.]++(?!:))*+,?\s++)?(?:[0-9]+|qid):\S", line):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from mlemb.data.dataset import Dataset, as_labels, binary, listed_labels, numbered, stacked
 from mlemb.data.errors import DataError, check_columns, check_labels_size, parsing, show, show_some
-from mlemb.data.matlab import read_matrices
+from mlemb.data.formats.matlab import read_matrices
 from mlemb.data.options import Options
 
 _FEATURES = ("data", "x", "features")

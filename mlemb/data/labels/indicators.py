@@ -15,7 +15,7 @@ from mlemb.data.selection import MISSING, TRUTH, fold
 Where = Callable[[int, int], str]
 """Names the place of a cell for a message, from its row and its label's position."""
 
-CHOOSE = "name only indicator columns in "
+_NO_LABEL = ("; if the column is no label, leave it out with ", Option("drop"))
 _MARKS = ("x", "×", "✓", "✔", "☑")
 _NUMERAL = re.compile(r"[-+−]?[\d.,]{1,30}(e[-+]?\d+)? ?%?")
 _MEANINGS = {"no": 0.0, "yes": 1.0, "unknown": np.nan}
@@ -60,8 +60,9 @@ def read(columns: Sequence[Sequence[str]], where: Where, options: Options) -> np
 def _meaning(cell: str, values: dict[str, Any], blank: str | None, options: Options) -> Any:
     """1, 0 or NaN, or the rest of a message that says why the cell is none of them."""
     if (number := values[cell]) is None:
-        advice = CHOOSE, Option("labels"), ", or pass "
-        return "is not 0/1, true/false, yes/no or blank; ", *advice, Option("label_form", "tags")
+        forms = Option("label_form", "questions"), " or ", Option("label_form", "tags")
+        problem = "is not 0/1, true/false, yes/no or blank; for columns of answers pass "
+        return problem, *forms, *_NO_LABEL
     if np.isnan(number):
         return np.nan if cell == "?" else _MEANINGS[blank or "unknown"]
     if number == -1 and options.minus_one:
@@ -72,5 +73,6 @@ def _meaning(cell: str, values: dict[str, Any], blank: str | None, options: Opti
         problem = "is unclear, since the labels have -1 as well as 0; say what it means, as in "
         return problem, Option("minus_one", "unknown")
     if number not in (-1, 0, 1):
-        return "is not 0/1; to say from which score a label applies, pass ", Option("threshold")
+        problem = "is not 0/1; to say from which score a label applies, pass "
+        return problem, Option("threshold"), *_NO_LABEL
     return max(number, 0)

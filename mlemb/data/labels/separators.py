@@ -5,6 +5,7 @@ from collections import Counter
 from string import punctuation
 from unicodedata import category
 
+from mlemb.data.cells import ENCLOSED
 from mlemb.data.errors import DataError, Option, show, warn
 from mlemb.data.options import Options
 from mlemb.data.selection import MISSING, fold
@@ -17,10 +18,13 @@ _RUN = re.compile(r"(?<=\w)[-/+&:~<>=*^\\]{2,}+(?=\w)|(?<=[^\W_])__++(?=\w)")
 _MOST_MARKS = 4
 
 
-def guess(plain: dict[str, str], options: Options) -> str | None:
-    """The separator, or None, for distinct cells of plain text, each with its place."""
-    known = set(map(fold, options.like.get("label_names", ())))
-    bare = {re.sub(r'"[^"]*"', "tag", c): c for c in plain if fold(c) not in known}
+def guess(plain: dict[str, str], known: set[str], options: Options) -> str | None:
+    """The separator, or None, for distinct cells of plain text, each with its place.
+
+    ``known`` has folded tags that are whole.
+    """
+    enclosed = re.compile(rf'"[^"]*"|{ENCLOSED.pattern}')
+    bare = {enclosed.sub("tag", cell): cell for cell in plain if fold(cell) not in known}
     trained = options.like.get("tag_separator")
     if trained and any(trained in text for text in bare):
         return trained

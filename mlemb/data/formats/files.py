@@ -78,15 +78,15 @@ def _decompressed(file: Any) -> io.BufferedIOBase:
     return file
 
 
-def zip_members(content: bytes) -> list[str]:
-    """The names in a zip archive, once its expanded size is known to be within the limits."""
-    with parsing("zip"), zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = archive.infolist()
+def open_zip(content: bytes) -> zipfile.ZipFile:
+    """A zip archive, once its expanded size is known to be within the limits."""
+    with parsing("zip"):
+        members = (archive := zipfile.ZipFile(io.BytesIO(content))).infolist()
     # zipfile stops at a member's declared size, but only deflate is expanded in bounded steps.
     if any(member.compress_type > zipfile.ZIP_DEFLATED for member in members):
         raise DataError("the archive uses a compression other than deflate; unpack it first")
     check_expansion(sum(member.file_size for member in members), len(content))
-    return [member.filename for member in members]
+    return archive
 
 
 def decode(content: bytes, encoding: str | None = None) -> str:

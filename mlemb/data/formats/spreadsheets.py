@@ -5,21 +5,18 @@ import io
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import accumulate, islice
 from typing import Any
 
 from mlemb._extras import require
-from mlemb.data.errors import (
-    DataError,
-    Option,
-    check_cells,
-    check_expansion,
-    parsing,
-    show,
-    show_some,
-)
-from mlemb.data.grid import SAMPLE_ROWS, Grid, Row, expected_names, make_grids, tidy
-from mlemb.data.indicators import is_indicator
+from mlemb.data import errors
+from mlemb.data.errors import DataError, Option, check_expansion, parsing, show, show_some
+from mlemb.data.formats.exports import class_labels
+from mlemb.data.formats.headers import Row
+from mlemb.data.formats.rows import SAMPLE_ROWS, make_grids, tidy
+from mlemb.data.grid import Grid, as_grid
+from mlemb.data.labels.indicators import is_indicator
 from mlemb.data.options import Options
 from mlemb.data.selection import fold, locate
 
@@ -27,14 +24,21 @@ _MOST_EXCEL_ROWS = 2**20
 _PARQUET_ROWS_AT_ONCE = 256
 
 
-def read_parquet(content: bytes) -> Any:
-    """The DataFrame in a Parquet file. A named index becomes a column."""
-    parquet = require("pyarrow.parquet", "parquet")
+def _require(module: str, extra: str) -> Any:
+    try:
+        return require(module, extra)
+    except ImportError as error:
+        raise DataError(str(error)) from error
+
+
+def read_parquet(content: bytes) -> Grid:
+    """The table in a Parquet file. A named index becomes a column."""
+    parquet = _require("pyarrow.parquet", "parquet")
     with parsing("Parquet"), parquet.ParquetFile(io.BytesIO(content)) as file:
         about = file.metadata
         groups = [about.row_group(i) for i in range(about.num_row_groups)]
         rows = sum(group.num_rows for group in groups)
-        check_cells(rows, about.num_columns, "columns")
+        errors.check_cells(rows, about.num_columns, "columns")
         # Run lengths let a few bytes stand for any number of cells.
         size = max(sum(group.total_byte_size for group in groups), rows * about.num_columns)
         check_expansion(size, len(content))
@@ -45,13 +49,14 @@ def read_parquet(content: bytes) -> Any:
             for decoded in accumulate(batch.nbytes for batch in batches):
                 check_expansion(decoded, len(content))
         frame = file.read(use_threads=False).to_pandas(use_threads=False)
-        return frame.reset_index(drop=not any(frame.index.names))
+        grid = as_grid(frame.reset_index(drop=not any(frame.index.names)))
+        return replace(grid, classes=class_labels(about.metadata or {}))
 
 
 def read_excel(content: bytes, options: Options) -> Grid:
     """The table on one sheet, as the text that a CSV file of it would hold."""
-    excel = require("openpyxl.reader.excel", "excel")
-    xml = require("defusedxml.ElementTree", "excel")  # With it, openpyxl refuses XML entities.
+    excel = _require("openpyxl.reader.excel", "excel")
+    xml = _require("defusedxml.ElementTree", "excel")  # With it, openpyxl refuses XML entities.
     with parsing("Excel"):
         reader = excel.ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
         reader.read()
@@ -100,7 +105,7 @@ def _choose_sheet(book: Any, options: Options, stored: int) -> Any:
         if position is None:
             raise DataError(f"there is no sheet {show(options.sheet)}, only {show_some(titles)}")
         return book.worksheets[position]
-    expected = expected_names(options)
+    expected = options.expected_names
     scores = {}
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible":

@@ -2,19 +2,24 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from mlemb.data.errors import DataError, one_line, parsing, show
-from mlemb.data.grid import expected_names
+import numpy as np
+
+from mlemb.data.cells import whole_characters
+from mlemb.data.errors import DataError, check_cells, one_line, show
+from mlemb.data.grid import Grid, as_grid
 from mlemb.data.options import Options
 from mlemb.data.selection import fold
 
 Record = dict[str, Any]
 
-_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+_LABELS = re.compile(r"(?<!\S)__label__\S+")
+# doccano writes each example as a field of CSV, with a space after its labels and after its text.
+_LINE = re.compile(r'"((?:__label__| )(?:[^"]|"")*+)"$|(.*)', re.MULTILINE)
 _LISTS_OF_ROWS = ("data", "rows", "records", "examples", "items")
 
 
@@ -25,27 +30,43 @@ def is_json(text: str) -> bool:
 
 def is_fasttext(text: str, options: Options) -> bool:
     """Whether most lines have labels, or a model of such lines is given lines with no header."""
-    lines = [line for line in text[:10_000].split("\n") if line.strip()]
-    if options.like.get("is_fasttext") and lines:
-        return not {"text", "labels"} & set(re.split('[,;\t"]', fold(lines[0])))
-    return 2 * sum(bool(re.search(r"(^| )__label__", line)) for line in lines) > len(lines)
+    lines = [line for line in _lines(text[:10_000]) if line.strip()]
+    first = set(re.split('[,;\t"]', fold("".join(lines[:1]))))
+    names = {"text", "label", "labels", *options.expected_names}
+    if not lines or (first & names and not _LABELS.search(lines[0])):
+        return False
+    labelled = sum(bool(_LABELS.search(line)) for line in lines)
+    is_doccano = labelled > 0 and all(line.startswith((" ", "__label__")) for line in lines)
+    return bool(options.like.get("is_fasttext")) or is_doccano or 2 * labelled > len(lines)
 
 
-def read_fasttext(text: str) -> list[Record | None]:
-    """The ``text`` of each line, and its ``labels`` if any line has one. A blank line is None."""
-    has_labels = bool(_LABEL.search(text))
-    return [
-        {"text": " ".join(_LABEL.sub("", line).split())}
-        | ({"labels": _LABEL.findall(line)} if has_labels else {})
-        if line.strip()
-        else None
-        for line in text.split("\n")
-    ]
+def read_fasttext(text: str, options: Options) -> Grid:
+    """The ``text`` of each line, and its ``labels`` if any line has one."""
+    lines = [line.partition(" __comment__")[0] for line in _lines(text)]
+    rows = [{"text": " ".join(_LABELS.sub("", s).split())} if s.strip() else None for s in lines]
+    # People also join the labels by commas, or by nothing.
+    words = (
+        "".join(_LABELS.findall(line)).split("__label__")[1:] for line in lines if line.strip()
+    )
+    answers = [[json.dumps([tag.rstrip(",;") for tag in tags])] for tags in words]
+    name = "__label__" if "__label__" in f"{options.labels} {options.tag_columns}" else "labels"
+    (grid,) = as_grids([rows], np.inf)
+    if any(each != ["[]"] for each in answers):
+        labelled = as_grid(grid.frame.assign(**{name: ""}))
+        grid = replace(labelled, positions=grid.positions, answers={name: answers})
+    return replace(grid, tool="fastText")
+
+
+def _lines(text: str) -> Iterator[str]:
+    position = 0
+    while position < len(text) and (match := _LINE.match(text, position)):
+        yield match[2] if match[1] is None else match[1].replace('""', '"')
+        position = match.end() + 1
 
 
 def read_json(pieces: Iterator[str], options: Options) -> Iterator[list[Record | None]]:
     """The records of one document, or of JSON Lines a piece at a time. A blank line is None."""
-    text, names = next(pieces), expected_names(options)
+    text, names = next(pieces), options.expected_names
     if not re.match(r"\s*+(\{.*\}|\[.*\])[ \t]*+\n\s*+[\[{]", text):
         yield [_flat(row, names) for row in _rows(_loads("".join(chain([text], pieces)), 1))]
         return
@@ -56,9 +77,20 @@ def read_json(pieces: Iterator[str], options: Options) -> Iterator[list[Record |
         start += piece.count("\n")
 
 
-def whole_characters(text: str) -> str:
-    """Text that was cut inside an emoji holds half a character, which UTF-8 cannot. Mark it."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+def as_grids(blocks: Iterable[Iterable[Record | None]], most: float) -> Iterator[Grid]:
+    """Records as tables. A key that earlier records had is a blank in those that lack it."""
+    import pandas as pd
+
+    names: dict[str, None] = {}
+    start = 0
+    for block in map(list, [chain(*blocks)] if most == np.inf else blocks):
+        rows = {start + i: row for i, row in enumerate(block) if row is not None}
+        start += len(block)
+        if rows or most == np.inf:
+            names |= dict.fromkeys(chain(*rows.values()))
+            check_cells(len(rows), len(names), "keys")
+            grid = as_grid(pd.DataFrame(list(rows.values()), columns=list(names)))
+            yield replace(grid, positions=np.array(list(rows)))
 
 
 def _loads(text: str, start: int) -> Any:
@@ -99,27 +131,11 @@ def _flat(row: Any, names: set[str], prefix: str = "") -> Record:
             row = {"text": text} | rest
         case {"row_idx": _, "row": dict(inner)}:  # The Hugging Face viewer's rows.
             row = inner
-        case {"data": dict(inner), "annotations": list(annotations)}:  # A Label Studio task.
-            row = {"id": row.get("id")} | inner | _choices(annotations)
     if not isinstance(row, dict):
         raise DataError(f"expected a JSON object for each row, not {show(row)}")
     flat: Record = {}
-    for key, value in row.items():
-        is_inner = isinstance(value, dict) and "choices" not in value and prefix.count(".") < 9
+    for key, inner in row.items():
+        is_inner = isinstance(inner, dict) and "choices" not in inner and prefix.count(".") < 9
         is_inner = is_inner and fold(prefix + key) not in names
-        flat |= _flat(value, names, f"{prefix}{key}.") if is_inner else {prefix + key: value}
+        flat |= _flat(inner, names, f"{prefix}{key}.") if is_inner else {prefix + key: inner}
     return flat
-
-
-def _choices(annotations: list[Any]) -> Record:
-    """For each question the share of annotators that chose each answer."""
-    with parsing("Label Studio"):
-        results = [each["result"] for each in annotations if not each.get("was_cancelled")]
-        votes: dict[str, Counter[str]] = {}
-        for answer in chain(*results):
-            if (choices := answer.get("value", {}).get("choices")) is not None:
-                votes.setdefault(answer["from_name"], Counter()).update(set(choices))
-    shares = {
-        name: {tag: n / len(results) for tag, n in each.items()} for name, each in votes.items()
-    }
-    return {name: {"choices": each} for name, each in shares.items()}

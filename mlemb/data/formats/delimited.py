@@ -14,7 +14,9 @@ from itertools import chain
 from typing import Any
 
 from mlemb.data.errors import MAX_CHARACTERS, DataError, Option, check_columns, warn
-from mlemb.data.grid import SAMPLE_ROWS, Grid, Row, expected_names, make_grids, tidy
+from mlemb.data.formats.headers import Row
+from mlemb.data.formats.rows import SAMPLE_ROWS, make_grids, tidy
+from mlemb.data.grid import Grid
 from mlemb.data.options import Options
 from mlemb.data.selection import fold
 
@@ -24,7 +26,7 @@ _SEPARATORS = ",;\t|"
 def read_delimited(pieces: Iterator[str], options: Options, most: float) -> Iterator[Grid]:
     """The table in pieces of whole lines, in blocks of about ``most`` cells."""
     text = next(pieces)
-    if re.match(r"\s*+(<[?!a-zA-Z][^,;\t\n]*>|%PDF)", text[:1000]):
+    if re.match(r"\s*+(<(?!https?:)[?!a-zA-Z][^,;\t\n]*>|%PDF)", text[:1000]):
         raise DataError("the file looks like XML, HTML or PDF, which are not supported")
     separator = options.separator
     if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE):  # Excel's convention.
@@ -38,7 +40,7 @@ def _all_rows(pieces: Iterable[str], separator: str) -> Iterator[Row]:
     """A piece's last row may go on in the next piece, so it waits for that."""
     rest, start = "", 1
     for piece in pieces:
-        text = rest + piece
+        text = rest + (re.sub(r"(?m)(?<=\S) +$", "", piece) if separator == " " else piece)
         check_columns(max(line.count(separator) for line in text.split("\n")), "columns")
         rows = _parse(text, separator, start)
         last = rows[-1][0] if rows else start + text.count("\n")
@@ -94,8 +96,11 @@ def _parse(text: str, separator: str, start: int = 1, **dialect: Any) -> list[Ro
 
 def _guess_separator(text: str, options: Options) -> str:
     """The separator that gives the most rows one common number of fields."""
-    expected = expected_names(options)
+    expected = options.expected_names
+    text = re.sub(r"\A(?:#[#\s].*\n)+(?=#)", "", text)  # The last comment may be the header.
     sample = "\n".join(text.lstrip().split("\n", 10 * SAMPLE_ROWS)[: 10 * SAMPLE_ROWS])
+    if {"column 1", "column 2"} == expected and options.like.get("separator"):
+        return options.like["separator"]  # Texts with no header and no labels show none.
     scores = {}
     for separator in _SEPARATORS:
         rows = [cells for _, cells in tidy(_parse(sample, separator)) if any(cells)][:SAMPLE_ROWS]

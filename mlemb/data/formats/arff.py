@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlemb.data import arff_syntax, hierarchies, mulan
-from mlemb.data.arff_syntax import Attribute
 from mlemb.data.dataset import Dataset, as_labels, binary, zero_labels
 from mlemb.data.errors import DataError, Option, check_cells, show, show_some, within
+from mlemb.data.formats import arff_syntax, mulan
+from mlemb.data.formats.arff_syntax import Attribute
+from mlemb.data.labels import hierarchies
 from mlemb.data.options import Options
-from mlemb.data.selection import TRUTH, Labels, fold, locate, select
+from mlemb.data.selection import TRUTH, Labels, fold, select
 from mlemb.rules import Rules
 
 _ASK = ("; name them with ", Option("labels"), ", as in 'first:6', 'last:6' or a Mulan XML file")
@@ -32,10 +33,10 @@ def read_arff(text: str, path: Path, options: Options) -> Dataset:
     names = [attribute.name for attribute in attributes]
     if any(attribute.hierarchy is not None for attribute in attributes):
         return _read_clus(attributes, codes, options)
-    chosen, rules = options.training_labels_in(names), None
-    if chosen is None and options.labels is None:
-        chosen = [i for i, attribute in enumerate(attributes) if attribute.is_output] or None
-    if chosen is None:
+    outputs = [i for i, attribute in enumerate(attributes) if attribute.is_output]
+    if options.follows_training_labels or (outputs and options.labels is None):
+        chosen, rules = options.label_columns(names) or outputs, None
+    else:
         chosen, rules = _label_columns(relation, names, path, options.labels)
     rest = sorted(set(range(len(names))) - set(chosen))
     Y = _labels(codes[:, chosen], [attributes[i] for i in chosen])
@@ -78,16 +79,10 @@ def _label_columns(
 
 def _named_in_xml(xml: Path, names: list[str]) -> tuple[list[int], Rules | None]:
     with within(xml.name):
-        listed, nested = mulan.read_label_names(xml), mulan.read_nesting(xml)
-        chosen = sorted(select(listed, names))
+        listed, nested = mulan.read_labels(xml)
         # The ARFF file may spell a name in another case.
-        spelled = {
-            name: names[i]
-            for name, i in zip(listed, locate(listed, names), strict=True)
-            if i is not None
-        }
-        implies = [(spelled[child], spelled[parent]) for child, parent in nested]
-        return chosen, hierarchies.checked_rules(implies)
+        implies = [[names[i] for i in select(pair, names)] for pair in nested]
+        return sorted(select(listed, names)), hierarchies.checked_rules(implies)
 
 
 def _truths(attribute: Attribute) -> list[float] | None:

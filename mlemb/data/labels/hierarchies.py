@@ -1,41 +1,33 @@
-"""Labels that come with rules: Clus's hierarchical attribute, and files of rules."""
+"""Labels that come with rules: paths through a hierarchy, and Clus's hierarchical attribute."""
 
-import os
-import tomllib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlemb.data import files, mulan
+from mlemb.data.cells import BELOW
 from mlemb.data.dataset import as_labels, zero_labels
-from mlemb.data.errors import DataError, parsing, show, show_some, within
+from mlemb.data.errors import DataError, show
+from mlemb.data.selection import fold
 from mlemb.rules import Rules
 
 _ROOT = "root"
 
 
-def read_rules(path: str | os.PathLike[str]) -> Rules:
-    """Reads ``mlemb.Rules`` from TOML with the keys ``implies`` and ``excludes``, or Mulan's XML.
+def lineages(tags: Iterable[str], trained: Mapping[str, str]) -> tuple[dict[str, Any], Any]:
+    """Each path's labels from the top down, and the name of every path such as ``a/b``.
 
-    Raises:
-        DataError: If the file is damaged, holds no rule, or its rules contradict each other.
+    A label is named by its last step if no other has that name, and otherwise by its path.
     """
-    path = Path(path).expanduser()
-    with within(path.name):
-        text = files.decode(files.joined(files.read_chunks(path)))
-        if text.lstrip().startswith("<"):
-            content: dict[str, Any] = {"implies": mulan.read_nesting(path)}
-        else:
-            with parsing("TOML"):
-                content = tomllib.loads(text)
-        if unknown := sorted(set(content) - {"implies", "excludes"}):
-            raise DataError(f"expected the keys implies and excludes, not {show_some(unknown)}")
-        if (rules := checked_rules(**content)) is None:
-            raise DataError("it holds no rule")
-        return rules
+    steps = {tag: tag.split(BELOW) for tag in tags}
+    chains = {tag: list(accumulate(each, "{}/{}".format)) for tag, each in steps.items()}
+    lasts = {p: s for tag in steps for p, s in zip(chains[tag], steps[tag], strict=True)}
+    new = {path: last for path, last in lasts.items() if path not in trained}
+    counts = Counter(map(fold, [*new.values(), *trained.values()]))
+    names = {**trained, **{p: last if counts[fold(last)] == 1 else p for p, last in new.items()}}
+    return {tag: [names[path] for path in chain] for tag, chain in chains.items()}, names
 
 
 def checked_rules(implies: Any = (), excludes: Any = ()) -> Rules | None:

@@ -1,0 +1,163 @@
+"""The tables that labelling tools export: their questions, their answers and their bookkeeping.
+
+An entry knows its tool by the columns, in whichever format they come, and gives None for another
+table. The tests name the source that each was checked against.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from mlemb.data.cells import as_text, literal
+from mlemb.data.errors import parsing
+from mlemb.data.grid import Grid, as_grid
+from mlemb.data.selection import fold
+
+_TASK = r"data\..*|id|meta\..*|predictions|project|(created|updated)_at"
+_ANNOTATION = r"id|annotat(or|ion_id)|lead_time|(created|updated)_at|agreement|history|_data_.*"
+_RESULT = r"""\{.choices.:|\[\{.*\b(choices|taxonomy|rating|\w*labels)["']:"""
+_ARGILLA = (
+    r"id|_server_id|status|(inserted|updated)_at|suggestions\..*|.*\.(suggestion|responses).*"
+)
+
+
+def _label_studio_tasks(grid: Grid, expected: set[str]) -> Grid | None:
+    """Label Studio's JSON, with or without annotations. Predictions and drafts are no answers."""
+    own = {name: name[5:] for name in grid.names if name.startswith("data.")}
+    key = next((name for name in ("annotations", "completions") if name in grid.names), None)
+    is_tasks = key or grid.names == _matching(_TASK, grid.names)
+    if grid.frame is None or not own or not is_tasks or expected.intersection(map(fold, own)):
+        return None
+    tasks = [_results(each if isinstance(each, list) else []) for each in grid.frame.get(key, ())]
+    questions = dict.fromkeys((name for task in tasks for each in task for name in each), "")
+    answers = {q: [[as_text(each.get(q)) for each in task] for task in tasks] for q in questions}
+    frame = grid.frame[list(own)].rename(columns=own).assign(**questions)
+    table = as_grid(frame.assign(id=grid.frame["id"]) if "id" in grid.names else frame)
+    return replace(table, answers=answers, bookkeeping=["id"], tag_separator="")
+
+
+def _results(annotations: list[Any]) -> list[dict[str, Any]]:
+    """The choices by question, of each annotation that counts."""
+    done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
+    found: list[dict[str, Any]] = []
+    for annotation in [each for each in done if each.get("ground_truth")] or done:
+        found.append({})
+        for result in annotation.get("result") or ():
+            for kind, tags in result.get("value", {}).items():
+                if re.fullmatch(r"choices|taxonomy|\w*labels", kind):
+                    found[-1].setdefault(result["from_name"], {"choices": []})["choices"] += tags
+    return found
+
+
+def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
+    """Its CSV and JSON-MIN, which have a row for each annotation and do not mark the questions."""
+    if not {"id", "annotator", "annotation_id", "lead_time"} <= set(grid.names):
+        return None
+    columns = {name: grid.cells(i) for i, name in enumerate(grid.names)}
+    tasks: dict[str | int, list[int]] = {}
+    for row, task in enumerate(columns["id"]):
+        tasks.setdefault(task or row, []).append(row)
+    done, bookkeeping = columns["annotation_id"], _matching(_ANNOTATION, grid.names)
+    # JSON-MIN has the task's data, then its id, then the answers. CSV is sorted.
+    at = grid.names.index("id")
+    late = grid.names[at:] if at and grid.names != sorted(grid.names) else []
+
+    def is_question(name: str, cells: list[str]) -> bool:
+        return (
+            any(re.match(_RESULT, cell) for cell in cells)
+            or any(cells[row] != cells[rows[0]] for rows in tasks.values() for row in rows)
+            or {cell for cell, is_done in zip(cells, done, strict=True) if not is_done} == {""}
+            or (name in late and 2 * len(set(cells)) <= len(cells))
+        )
+
+    answers = {
+        name: [[cells[row] for row in rows if done[row]] for rows in tasks.values()]
+        for name, cells in columns.items()
+        if name not in bookkeeping and is_question(name, cells)
+    }
+    table = grid.rows([rows[0] for rows in tasks.values()])
+    return replace(table, answers=answers, bookkeeping=bookkeeping, tag_separator="")
+
+
+def _argilla(grid: Grid, expected: set[str]) -> Grid | None:
+    """Argilla's records, nested as in its JSON or flat as on the Hub. Suggestions do not count."""
+    parts = _matching(rf"(fields|metadata|vectors|responses)\..*|{_ARGILLA}", grid.names)
+    is_nested = parts == grid.names and _matching(r"fields\..*", parts)
+    if not (is_nested or _matching(r"_server_id|.*\.responses\.users", grid.names)):
+        return None
+    names, answers = list(grid.names), {}
+    for i, name in enumerate(grid.names):
+        if (question := re.sub(r"^responses\.|\.responses$", "", name)) != name:
+            aliases = (f"responses.{question}", f"{question}.responses")
+            names[i] = next((alias for alias in aliases if fold(alias) in expected), question)
+            status = grid.names.index(s) if (s := f"{name}.status") in grid.names else None
+            statuses = [""] * len(grid.lines) if status is None else grid.cells(status)
+            answers[names[i]] = list(map(_submitted, grid.cells(i), statuses))
+    for i, name in enumerate(names):
+        short = re.sub(r"^(fields|metadata|vectors?)\.", "", name)
+        names[i] = name if short in names or fold(name) in expected else short
+    bookkeeping = _matching(_ARGILLA, names)
+    return replace(grid, names=names, answers=answers, bookkeeping=bookkeeping, tag_separator="")
+
+
+def _submitted(responses: str, statuses: str) -> list[str]:
+    values = [v["value"] if isinstance(v, dict) else v for v in literal(responses or "[]")]
+    pairs = zip(values, literal(statuses) or [None] * len(values), strict=True)
+    return [as_text(v) for v, status in pairs if v is not None and status in (None, "submitted")]
+
+
+def _doccano(grid: Grid, expected: set[str]) -> Grid | None:
+    """The CSV and JSON of doccano, where an example that nobody has seen has no labels either."""
+    if not {"id", "label", "Comments"} <= set(grid.names):
+        return None
+    cells = [["" if cell == "[]" else cell] for cell in grid.cells(grid.names.index("label"))]
+    return replace(
+        grid, answers={"label": cells}, bookkeeping=["id", "Comments"], tag_separator="#"
+    )
+
+
+def _spacy(grid: Grid, expected: set[str]) -> Grid | None:
+    """The JSON of spaCy's ``Doc.to_json``, and its training JSON, where a paragraph is a text."""
+    if {"text", "tokens"} <= set(grid.names) and _matching(r"cats(\..*)?|ents|sents", grid.names):
+        return replace(grid, bookkeeping=_matching(r"tokens|ents|sents|spans\..*", grid.names))
+    if grid.frame is None or grid.names != ["id", "paragraphs"]:
+        return None
+    rows = []
+    for each in (paragraph for document in grid.frame["paragraphs"] for paragraph in document):
+        words = (token["orth"] for sentence in each["sentences"] for token in sentence["tokens"])
+        rows.append({"text": each.get("raw") or " ".join(words), "cats": each.get("cats")})
+    return as_grid(type(grid.frame)(rows))
+
+
+_TOOLS = [
+    ("Label Studio", _label_studio_tasks),
+    ("Label Studio", _label_studio_table),
+    ("Argilla", _argilla),
+    ("doccano", _doccano),
+    ("spaCy", _spacy),
+]
+
+
+def recognised(grid: Grid, expected: set[str]) -> Grid:
+    """The table as its tool meant it. ``expected`` has the folded names that the caller uses."""
+    for tool, entry in _TOOLS:
+        with parsing(tool):
+            if found := entry(grid, expected):
+                return replace(found, tool=tool, classes=grid.classes)
+    return grid
+
+
+def class_labels(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
+    """The names for each column of Hugging Face's ``ClassLabel``, or of lists of it."""
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+    inner = {k: v[0] if isinstance(v, list) else v.get("feature", v) for k, v in features.items()}
+    kinds = {name: each for name, each in inner.items() if isinstance(each, dict)}
+    return {
+        k: list(map(str, v["names"])) for k, v in kinds.items() if v.get("_type") == "ClassLabel"
+    }
+
+
+def _matching(pattern: str, names: list[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(pattern, name)]

@@ -1,0 +1,175 @@
+"""From a table's cells to its labels: telling what the chosen columns hold, and reading them."""
+
+import json
+import re
+from dataclasses import replace
+from itertools import chain
+from operator import not_
+
+import numpy as np
+
+from mlemb.data.cells import parse
+from mlemb.data.dataset import as_labels, dense_labels, zero_labels
+from mlemb.data.errors import DataError, Option, show, warn
+from mlemb.data.grid import Grid
+from mlemb.data.labels import indicators, tags
+from mlemb.data.labels.tags import Read
+from mlemb.data.options import Options
+from mlemb.data.selection import locate
+
+_LEVEL = re.compile(r"(.*(level|lvl|tier)|l)[ _]?\d", re.IGNORECASE)
+_MOST_ANSWERS = 50
+
+
+def read(grid: Grid, chosen: list[int], options: Options) -> Read:
+    """The labels in the ``chosen`` columns."""
+    names = [grid.names[i] for i in chosen]
+    if not chosen:
+        return Read(zero_labels(len(grid.lines), 0), [], {})
+    if len(chosen) == 1 and options.label_form not in ("questions", "levels"):
+        return _column(grid, chosen[0], options)
+    columns = [grid.cells(i) for i in chosen]
+    form = _form(grid, names, columns, options)
+
+    def where(row: int, label: int) -> str:
+        return grid.where(row, chosen[label])
+
+    if form == "indicators":
+        return Read(indicators.read(columns, where, options), names, {})
+    if form == "tags":
+        found = tags.read(columns, where, options)
+        return found._replace(
+            layout=found.layout | {"tag_column": names[0], "more_tags": names[1:]}
+        )
+    if form == "levels":
+        paths = (list(filter(None, row)) for row in zip(*columns, strict=True))
+        cells = [
+            json.dumps({"taxonomy": [p]}) if p and p[0] != "?" else "".join(p[:1]) for p in paths
+        ]
+        found = tags.read([cells], where, replace(options, label_form="tags"))
+    else:
+        found = _questions(grid, chosen, options)
+    return found._replace(layout=found.layout | {"label_form": form, "more_tags": names})
+
+
+def _column(grid: Grid, position: int, options: Options, declared: list[str] | None = None) -> Read:
+    """The labels of one column, which may hold the answers of several annotators."""
+    name, classes = grid.names[position], grid.classes.get(grid.names[position], [])
+    answers = grid.answers.get(name) or [[_named(cell, classes)] for cell in grid.cells(position)]
+    cells = [cell for each in answers for cell in each or "?"]
+    rows = np.repeat(np.arange(len(answers)), [len(each) or 1 for each in answers])
+
+    def where(row: int, _: int) -> str:
+        return grid.where(rows[row], position)
+
+    if not _holds_tags(name, set(cells), options):
+        found = Read(indicators.read([cells], where, options), [name], {})
+    else:
+        is_answers = options.label_form is None and (name in grid.answers or classes)
+        own = replace(options, label_form="tags") if is_answers else options
+        found = tags.read([cells], where, own, grid.tag_separator, declared or classes)
+        if not found.names and not options.like:
+            raise DataError(f"column {show(name)} holds no tags")
+        found.layout.update(tag_column=name, more_tags=[])
+    return found if len(cells) == len(answers) else found._replace(Y=_vote(found.Y, rows, options))
+
+
+def _named(cell: str, classes: list[str]) -> str:
+    """A cell of label numbers by their names. A number that repeats shows a vector, though."""
+    if not classes or not (ids := [i for i in parse(cell) or re.findall(r"-?\d+", cell) if i]):
+        return "?" if classes and not cell else cell
+    if not all(i == "-1" or (i.isdigit() and int(i) < len(classes)) for i in ids):
+        raise DataError(f"{show(cell)} is not among the numbers of {len(classes)} labels")
+    return json.dumps([classes[int(i)] for i in ids if i != "-1"]) if set(ids) != {"-1"} else "?"
+
+
+def _vote(Y: np.ndarray, rows: np.ndarray, options: Options) -> np.ndarray:
+    """The majority of each row's annotators, or those labels that a share of them chose."""
+    starts, Y = np.flatnonzero(np.diff(rows, prepend=-1)), dense_labels(Y)
+    yes, no = (np.add.reduceat(Y == answer, starts, dtype=int) for answer in (1, 0))
+    if options.threshold is not None:
+        return as_labels(
+            np.where(yes + no, yes / np.maximum(yes + no, 1) >= options.threshold, np.nan)
+        )
+    if disputed := (yes * no).any(1).sum():
+        problem = f"annotators disagree on {disputed:,} rows; the majority decides, and a tie is "
+        warn(problem, "unknown; for a share of them to suffice, pass ", Option("threshold", 0.5))
+    return as_labels(np.where(yes == no, np.nan, yes > no))
+
+
+def _questions(grid: Grid, chosen: list[int], options: Options) -> Read:
+    """Each column's own labels, named as in ``urgency=high``. One of yes and no is one label."""
+    parts, names, implies, paths = [], [], [], {}
+    trained = options.like.get("label_names", [])
+    for i in chosen:
+        (at,) = locate([grid.names[i]], options.tag_columns)
+        name = grid.names[i] if at is None else options.tag_columns[at]
+        known = [each.removeprefix(f"{name}=") for each in trained if each.startswith(f"{name}=")]
+        like = {"label_names": known, "paths": options.like.get("paths")}
+        like |= {"tag_column": name} if known else {}
+        own = replace(options, label_form=None, labels=None, like=like if trained else {})
+        found = _column(grid, i, own, known)
+        prefix = f"{name}=" if found.layout else ""
+        parts.append(dense_labels(found.Y))
+        names += [prefix + each for each in found.names]
+        implies += [(prefix + child, prefix + parent) for child, parent in found.implies]
+        paths |= found.layout.get("paths", {})
+    layout = {"listed_labels": len(chosen) >= len(options.tag_columns), "paths": paths}
+    return Read(as_labels(np.hstack(parts)), names, layout, implies)
+
+
+def _holds_tags(name: str, cells: set[str], options: Options) -> bool:
+    """Whether the cells of a lone column name labels, or else it is one."""
+    if options.follows_training_labels:
+        return locate([name], options.tag_columns) != [None]
+    if options.label_form or options.tag_separator:
+        return True
+    # A lone column with 0,1 holds two labels, and not a tenth.
+    is_scored = options.threshold is not None and None not in map(indicators.value, cells)
+    return not (is_scored or indicators.is_indicator(cells, not any("," in c for c in cells)))
+
+
+def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Options) -> str:
+    """Whether the columns are ``indicators``, slots for ``tags``, ``levels`` or ``questions``."""
+    if options.label_form:
+        has_slots = not options.follows_training_labels or None not in locate(
+            names, options.tag_columns
+        )
+        return options.label_form.replace("vector", "tags") if has_slots else "indicators"
+    if options.follows_training_labels:
+        return "indicators" if None in locate(names, options.tag_columns) else "tags"
+    if any(name in grid.answers or len(grid.classes.get(name, ())) > 2 for name in names):
+        return "questions"
+    filled = [values for column in columns if (values := set(column) - {""})]
+    values, rows = set().union(*filled), list(zip(*columns, strict=True))
+    are_numbers = None not in map(indicators.value, values)
+    is_scored = are_numbers and options.threshold is not None
+    if is_scored or not filled or any(indicators.is_indicator(each, True) for each in filled):
+        return "indicators"
+    is_packed = all(sorted(row, key=not_) == list(row) for row in rows)
+    if is_packed and (all(map(_LEVEL.fullmatch, names)) or _is_tree(rows)) and not are_numbers:
+        return "levels"
+    repeats = sum(len(set(row) - {""}) < sum(map(bool, row)) for row in rows) > len(rows) // 20
+    is_padded, are_shared = is_packed and "" in columns[-1], len(values) < sum(map(len, filled))
+    are_numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
+    if are_numbers:  # They may as well be ratings.
+        return "tags" if are_numbered and is_padded and not repeats else "indicators"
+    are_ticked = max(map(len, filled)) == 1  # As a form writes the answers that were ticked.
+    are_slots = (
+        are_ticked or (is_padded and are_shared) or (are_numbered and len(values) > len(names))
+    )
+    if are_slots and not repeats:
+        return "tags"
+    is_prose = max(map(len, filled)) > max(_MOST_ANSWERS, len(rows) / 2)
+    return "indicators" if is_prose or (are_shared and not repeats) else "questions"
+
+
+def _is_tree(rows: list[tuple[str, ...]]) -> bool:
+    """Whether rows recur as paths that branch, in which nearly every word has one parent."""
+    paths = [
+        {row[:depth] for row in rows if row[depth - 1]} for depth in range(1, len(rows[0]) + 1)
+    ]
+    words = [{path[-1] for path in level} for level in paths]
+    are_apart = 5 * len(words[0].intersection(chain(*words[1:]))) <= len(words[0])
+    has_parents = all(len(a) < 1.5 * len(b) for a, b in zip(paths, words, strict=True) if a)
+    return are_apart and has_parents and 1 < len(paths[0]) < len(paths[1]) <= len(rows) / 2

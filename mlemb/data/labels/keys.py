@@ -1,0 +1,82 @@
+"""Rows that a key ties together: long tables of one row a tag, and labels in a second file."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from mlemb.data.cells import as_text
+from mlemb.data.dataset import Dataset, as_labels, dense_labels
+from mlemb.data.errors import DataError, Option, show, show_some, warn
+from mlemb.data.grid import Grid
+from mlemb.data.options import Options
+from mlemb.data.selection import select, selector
+
+
+def read(grid: Grid, key: str) -> list[str]:
+    """Each row's key. A column of floats writes 1.0 for the 1 of another."""
+    return [cell.removesuffix(".0") for cell in grid.cells(select([key], grid.names)[0])]
+
+
+def merged(data: Dataset, keys: list[str]) -> Dataset:
+    """One row for each key, with the tags of all its rows."""
+    if "" in keys:
+        raise DataError(f"the key is blank in row {keys.index('') + 1}")
+    numbers = {key: i for i, key in enumerate(dict.fromkeys(keys))}
+    groups = np.array([numbers[key] for key in keys])
+    firsts, given = np.unique(groups, return_index=True)[1], dense_labels(data.Y)
+    columns = {name: cells.map(as_text).to_numpy() for name, cells in data.X.items()}
+    differs = {name: cells != cells[firsts][groups] for name, cells in columns.items()}
+    if names := [name for name, rows in differs.items() if rows.any()]:
+        problem = f"the rows of {show(keys[differs[names[0]].argmax()])} differ in {show(names[0])}"
+        raise DataError(f"{problem}; pass ", Option("drop", selector(names, [])), " to do without")
+    known = np.nan_to_num(given, nan=2)
+    if (
+        not data.layout.get("listed_labels")
+        and (rows := (known != known[firsts][groups]).any(1)).any()
+    ):
+        raise DataError(f"the rows of {show(keys[rows.argmax()])} differ in their labels")
+    Y = given[firsts]
+    np.fmax.at(Y, groups, given)
+    return replace(
+        data, X=data.X.iloc[firsts].reset_index(drop=True), Y=as_labels(Y), positions=None
+    )
+
+
+def warn_if_long(data: Dataset) -> None:
+    """Warns if each row has one tag, and a column repeats but seldom with the same tag."""
+    if not data.Y.shape[1] or (data.Y.sum(1) > 1).any():
+        return
+    for i, (name, cells) in enumerate(data.X.items()):
+        if i == 0 or re.search(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$", name):
+            keys = cells.map(as_text).factorize()[0]
+            pairs = len(set(keys * data.Y.shape[1] + data.Y.argmax(1)))
+            if keys.max() + 1 <= 0.8 * pairs and pairs >= 0.7 * len(keys):
+                problem = "each row has one tag; if rows are one item with several, pass "
+                return warn(problem, Option("key", name))
+
+
+def joined(
+    data: Dataset, ours: list[str], other: Dataset, theirs: list[str], options: Options
+) -> Dataset:
+    """Gives each row the labels that ``other``, with its rows merged, has for its key."""
+    rows = {key: i for i, key in enumerate(dict.fromkeys(theirs))}
+    if unused := sorted(rows.keys() - set(ours)):
+        if len(unused) == len(rows):
+            raise DataError(f"no key is in both files: {show(ours[0])}, {show(unused[0])}")
+        warn(f"labels of keys that have no row are left out: {show_some(unused)}")
+    if (absent := [key for key in ours if key not in rows]) and options.blank is None:
+        problem = f"the labels of {show_some(absent)} are unknown; if none apply, pass "
+        warn(problem, Option("blank", "no"))
+    Y = dense_labels(other.Y)[[rows.get(key, 0) for key in ours]]
+    if absent:
+        Y = np.where([[key in rows] for key in ours], Y, 0 if options.blank == "no" else np.nan)
+    layout = other.layout | data.layout | {"key": None}
+    return replace(
+        other,
+        X=data.X,
+        feature_names=data.feature_names,
+        Y=as_labels(Y),
+        layout=layout,
+        positions=data.positions,
+    )
