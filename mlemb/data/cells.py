@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mlemb.data.errors import DataError, show
+from mlemb.serving.cells import LISTS
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # How R, NumPy, PyTorch and Python print a collection, and how NumPy 2 prints one of its items.
@@ -33,7 +34,7 @@ def as_text(value: Any) -> str:
 
     if isinstance(value, str):
         return value.strip()
-    if isinstance(value, list | tuple | set | frozenset | np.ndarray | Mapping):
+    if isinstance(value, (*LISTS, Mapping)):
         return json.dumps(value, default=_plain, ensure_ascii=False)
     return "" if pd.isna(value) else str(value).removesuffix(".0")
 

@@ -9,8 +9,7 @@ from scipy import sparse
 
 from mlemb.data.grid import as_frame as as_frame
 from mlemb.data.loading import load
-
-_LISTS = (list, tuple, set, frozenset, np.ndarray)
+from mlemb.serving.cells import LISTS
 
 
 def from_tags(y: Any, names: Sequence[str] | None = None, advice: str = "") -> Any:
@@ -21,7 +20,7 @@ def from_tags(y: Any, names: Sequence[str] | None = None, advice: str = "") -> A
     if not isinstance(y, list | tuple) and len(getattr(y, "shape", ())) != 1:
         return y
     rows = y.to_list() if hasattr(y, "to_list") else list(y)
-    lists = [row for row in rows if isinstance(row, _LISTS)]
+    lists = [row for row in rows if isinstance(row, LISTS)]
     has_names = any(isinstance(tag, str) for row in lists for tag in row)
     has_sets = any(isinstance(row, set | frozenset) for row in lists)
     lengths = set(map(len, lists))

@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import TypeAlias
 
 from mlemb.data.errors import DataError, Option, show, show_some, suggest
+from mlemb.serving.cells import MISSING as MISSING
 
 Labels: TypeAlias = str | int | re.Pattern[str] | os.PathLike[str] | Iterable[str]
 
@@ -17,8 +18,6 @@ NUMBER = re.compile(r"[-+]?[0-9]*+[.,]?+[0-9]*+(?<=[0-9])(?:[eE][-+]?[0-9]+)?")
 _TRUE = ("1", "+1", "1.0", "true", "t", "yes", "y")
 _FALSE = ("0", "-1", "0.0", "-1.0", "false", "f", "no", "n")
 TRUTH = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
-_BLANKS = ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "<na>", "nan", "null", "none")
-MISSING = frozenset([*_BLANKS, "\\n", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"])
 
 
 def fold(name: str) -> str:

@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from mlemb.data import labels, numerals
+from mlemb.data import labels
 from mlemb.data.dataset import Dataset
 from mlemb.data.errors import DataError, Option, show, show_some, within
+from mlemb.data.formats import numerals
 from mlemb.data.grid import Grid
 from mlemb.data.labels import keys
 from mlemb.data.labels.hierarchies import checked_rules

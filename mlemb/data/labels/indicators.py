@@ -8,9 +8,9 @@ import numpy as np
 
 from mlemb.data.dataset import as_labels, zero_labels
 from mlemb.data.errors import DataError, Option, show, warn
-from mlemb.data.numerals import read_number
 from mlemb.data.options import Options
 from mlemb.data.selection import MISSING, TRUTH, fold
+from mlemb.serving.cells import read_number
 
 Where = Callable[[int, int], str]
 """Names the place of a cell for a message, from its row and its label's position."""

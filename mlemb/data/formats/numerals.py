@@ -11,36 +11,11 @@ from mlemb.data.errors import DataError, Option, show, warn
 from mlemb.data.grid import Grid
 from mlemb.data.options import Options
 from mlemb.data.selection import MISSING, locate, select
+from mlemb.serving.cells import EXPONENT, WHOLE, read_number
 
-_EXPONENT = r"(?:[eE][-+]?+[0-9]{1,3}+)?+"
-# A leading zero or a sixteenth digit marks an identifier, which a float would damage.
-_WHOLE = r"(?:0|[1-9][0-9]{0,14}+)"
-_PLAIN_COLUMN = re.compile(rf"(?:(?:-?+{_WHOLE}(?:\.[0-9]++)?+{_EXPONENT})?+\n)*+")
-_UNIT = re.compile(r"^([-+(]?)[$€£¥₹]\s?|\s?[$€£¥₹%](?=\)?$)")
-_NARROW = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
+_PLAIN_COLUMN = re.compile(rf"(?:(?:-?+{WHOLE}(?:\.[0-9]++)?+{EXPONENT})?+\n)*+")
 _AS_TEXT = ("; correct it, or name the column in ", Option("text_columns"))
 _YES_NO = ({"true": 1.0, "false": 0.0}, {"yes": 1.0, "no": 0.0})
-
-
-def _grammar(decimal: str, group: str) -> re.Pattern[str]:
-    whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{group} '’\xa0\u2009\u202f][0-9]{{3}}){{1,4}}|{_WHOLE})"
-    return re.compile(rf"[-+]?(?:{whole}(?:[{decimal}][0-9]*+)?|[{decimal}][0-9]++){_EXPONENT}")
-
-
-_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
-
-
-def read_number(cell: str, decimal: str) -> float | None:
-    """The number in a cell, given the decimal mark, or None if it holds none."""
-    text = _UNIT.sub(r"\1", cell.translate(_NARROW), count=1)
-    if text[:1] + text[-1:] == "()":  # Accountants' minus signs.
-        text = "-" + text[1:-1]
-    elif text.endswith("-"):
-        text = "-" + text[:-1]
-    if not _GRAMMARS[decimal].fullmatch(text):
-        return float(text) if text.lower() in ("inf", "-inf", "infinity", "-infinity") else None
-    number = float(re.sub(rf"[^-+0-9eE{decimal}]", "", text).replace(",", "."))
-    return number / 100 if "%" in cell else number
 
 
 @dataclass
