@@ -1,4 +1,4 @@
-"""Write the results page from the measured results, and print which targets are met.
+"""Write the results page from the measured results, and the scoreboard of targets.
 
 The prose is in ``results.template.md``, where ``{{name arguments}}`` stands for a table below.
 
@@ -29,11 +29,11 @@ def _table(function: Callable[..., str]) -> Callable[..., str]:
     return TABLES.setdefault(function.__name__, function)
 
 
-@_table
-def verdicts(measured: Measured) -> str:
+def scoreboard(measured: Measured) -> str:
     """Every target, and whether it is met."""
     header = ["Target", "Status", "Found"]
-    return tables.render(header, targets.verdicts(measured), "markdown", text_columns=3)
+    table = tables.render(header, targets.verdicts(measured), "markdown", text_columns=3)
+    return f"# Targets\n\nWritten by `python -m benchmarks.report`.\n\n{table}\n"
 
 
 @_table
@@ -359,10 +359,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--results", type=Path, default=FOLDER / "results")
     parser.add_argument("--output", type=Path, default=FOLDER.parent / "docs" / "results.md")
+    parser.add_argument("--scoreboard", type=Path, default=FOLDER / "scoreboard.md")
     arguments = parser.parse_args()
     measured = Measured(arguments.results)
     template = (FOLDER / "results.template.md").read_text("utf-8")
     arguments.output.write_text(page(template, measured), "utf-8")
+    arguments.scoreboard.write_text(scoreboard(measured), "utf-8")
     for verdict in targets.verdicts(measured):
         print(f"{verdict.status.upper():13}{verdict.target}\n{'':13}{verdict.found}")
 
