@@ -34,7 +34,10 @@ _READING: dict[str, dict[str, Any]] = {
     "--text-columns": {"metavar": "NAMES", "help": "columns to keep as text, such as zip,sku"},
     "--index-base": {"metavar": "0|1", "type": int, "help": "the first index of a LIBSVM file"},
     "--label-base": {"metavar": "0|1", "type": int, "help": "the first label of a LIBSVM file"},
-    "--label-form": {"choices": ("tags", "vector"), "help": "what label cells hold"},
+    "--label-form": {
+        "metavar": "FORM",
+        "help": "what label cells hold: tags, vector, questions or levels",
+    },
     "--threshold": {"metavar": "SCORE", "type": float, "help": "from which a soft label applies"},
     "--blank": {"choices": ("no", "unknown"), "help": "what an empty label cell means"},
     "--minus-one": {"choices": ("no", "yes", "unknown"), "help": "what a label of -1 means"},

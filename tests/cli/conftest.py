@@ -77,3 +77,15 @@ def fitted(run, pets, originals):
     """m.mlemb, fitted on pets.csv."""
     shutil.copy(originals[0] / "m", "m.mlemb")
     return originals[2]
+
+
+@pytest.fixture
+def notes(run):
+    """notes.csv, whose texts name their tags."""
+    rng, names = np.random.default_rng(0), np.array(["bird", "cat", "dog", "red"])
+    tags = [names[np.sort(rng.choice(4, 2, replace=False))] for _ in range(60)]
+    others = rng.choice(["the", "a", "and", "of", "is", "very"], (60, 4))
+    texts = [" ".join([*o, *t]) for o, t in zip(others, tags, strict=True)]
+    table = pd.DataFrame({"note": texts, "size": rng.random(60), "tags": list(map("|".join, tags))})
+    table.to_csv("notes.csv", index=False)
+    return table

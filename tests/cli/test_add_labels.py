@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -13,18 +12,14 @@ pytestmark = pytest.mark.filterwarnings("default::UserWarning")
 OLD = ["bird", "cat", "dog", "red"]
 
 
-@pytest.fixture
-def notes(run):
-    rng = np.random.default_rng(0)
-    tags = [rng.choice(OLD, 2, replace=False) for _ in range(100)]
-    others = rng.choice(["the", "a", "and", "of", "is", "very"], (100, 4))
-    texts = [" ".join([*o, *t]) for o, t in zip(others, tags, strict=True)]
-    table = pd.DataFrame({"note": texts, "tags": list(map("|".join, tags))})
-    table.to_csv("notes.csv", index=False)
+@pytest.fixture(autouse=True)
+def _descriptions(run):
     Path("new.csv").write_text("label,english,german\n007,a spy,ein Spion\n007,an agent,\n")
 
 
-@pytest.mark.parametrize("options", ["", "--method dual --precision 0.5"])
+@pytest.mark.parametrize(
+    "options", ['--set members=["ngrams","keywords","mentions"]', "--method dual --precision 0.5"]
+)
 def test_new_labels_follow_the_old(run, notes, options):
     assert run(f"fit notes.csv --labels tags -o m.mlemb {options}").status == 0
     before = Path("m.mlemb").read_bytes()
@@ -35,8 +30,8 @@ def test_new_labels_follow_the_old(run, notes, options):
     assert Path("n.mlemb").stat().st_mode == Path("m.mlemb").stat().st_mode
     found = run("predict n.mlemb notes.csv --scores --json").json
     assert found["labels"] == added["labels"] == [*OLD, "007", "cow"]
-    assert mlemb.load("n.mlemb").predict(pd.read_csv("notes.csv")).shape == (100, 6)
-    Path("test.csv").write_text("note,tags\nthe cow and a cat,cow|cat\n")
+    assert mlemb.load("n.mlemb").predict(pd.read_csv("notes.csv")).shape == (60, 6)
+    Path("test.csv").write_text("note,size,tags\nthe cow and a cat,0.5,cow|cat\n")
     band = run("evaluate n.mlemb test.csv --json").json["by_frequency"][0]
     assert (band["training_rows"], band["labels"], band["support"]) == ("0", 2, 1)
 

@@ -2,8 +2,6 @@
 
 import io
 import json
-import subprocess
-import sys
 from functools import partial
 
 import pandas as pd
@@ -16,15 +14,6 @@ TREE = "sklearn.tree.DecisionTreeClassifier"
 @pytest.fixture
 def compare(run):
     return partial(run, "compare --store store --splits 100-101")
-
-
-def test_help_imports_no_jax():
-    command = [sys.executable, "-X", "importtime", "-m", "mlemb", "compare", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "mlemb.cli" in imported
-    assert not imported & {"jax", "sklearn", "pandas"}
-    assert "--methods" in done.stdout
 
 
 def test_the_table_goes_to_stdout_and_progress_to_stderr(compare):

@@ -7,14 +7,20 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("command", ["describe", "fit", "predict", "evaluate"])
-def test_help_has_examples_and_imports_no_jax(command):
-    words = [sys.executable, "-X", "importtime", "-m", "mlemb", command, "--help"]
+def test_help_imports_no_jax():
+    words = [sys.executable, "-X", "importtime", "-m", "mlemb", "fit", "--help"]
     done = subprocess.run(words, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "mlemb.cli" in imported
+    assert "mlemb.cli.compare" in imported
     assert not imported & {"jax", "sklearn", "pandas", "numpy"}
-    assert f"  mlemb {command} " in done.stdout
+
+
+@pytest.mark.parametrize(
+    "command", ["describe", "fit", "predict", "evaluate", "issues", "reasons", "compare"]
+)
+def test_help_has_examples_and_the_choice_of_columns(run, command):
+    out = run(command, "--help").out
+    assert all(words in out for words in (f"  mlemb {command} ", "--columns", "--drop"))
 
 
 def test_figures_and_columns(run, pets):

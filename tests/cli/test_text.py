@@ -4,7 +4,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
@@ -14,17 +13,6 @@ from mlemb.data import dataset
 from mlemb.workflows.fitting import fit_dataset
 
 FIT = 'fit notes.csv --labels tags -o m.mlemb --set members=["ngrams","keywords","mentions"]'
-
-
-@pytest.fixture
-def notes(run):
-    rng, names = np.random.default_rng(0), np.array(["bird", "cat", "dog", "red"])
-    tags = [names[np.sort(rng.choice(4, 2, replace=False))] for _ in range(60)]
-    others = rng.choice(["the", "a", "and", "of", "is", "very"], (60, 4))
-    texts = [" ".join([*o, *t]) for o, t in zip(others, tags, strict=True)]
-    table = pd.DataFrame({"note": texts, "size": rng.random(60), "tags": list(map("|".join, tags))})
-    table.to_csv("notes.csv", index=False)
-    return table
 
 
 def test_the_text_options_reach_the_model(run, notes, tiny_bert):
