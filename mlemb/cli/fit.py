@@ -79,7 +79,7 @@ def _merged(columns: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _quality(found: dict[str, Any]) -> str:
     if (held := found["held_out"]) is None:
-        return "" if "triage" in found else "Not measured on held-out rows. Use mlemb evaluate."
+        return "" if "triage" in found else "Not measured: that takes ten held-out rows."
     header = [f"on {held['rows']:,} held-out rows", "this model", "always the commonest labels"]
     names = {"cost": f"expected cost ({held['row_cost']} loss)", "f1": "F1"}
     rows = [(names[k], tables.cell(held[k]), tables.cell(held[f"baseline_{k}"])) for k in names]

@@ -254,3 +254,16 @@ def test_a_model_is_no_more_open_than_its_training_file(run, pets, data, widest,
         model.chmod(old)
     assert run("fit pets.csv --labels tags --method plst --holdout 0 -o m.mlemb").status == 0
     assert model.stat().st_mode & 0o777 == (old or usual) & widest
+
+
+def test_a_model_of_an_export_predicts_the_tools_new_tasks(run):
+    cases = Path(__file__).parents[1] / "data" / "cases"
+    found = run("fit --method plst -o m --json", cases / "label_studio_min_fit.json").json
+    used = {each["column"]: each["features"] > 0 for each in found["columns"]}
+    assert (used.pop("text"), "lead_time" in used, any(used.values())) == (True, True, False)
+    assert found["held_out"]["f1"] > found["held_out"]["baseline_f1"]
+    out = run("predict m --id id", cases / "label_studio_new_tasks.json").out
+    assert out.splitlines()[:2] == ["id,topic", "0,billing"]
+    model = mlemb.load("m")
+    tasks = mlemb.data.load(cases / "label_studio_new_tasks.json", like=model.layout_)
+    assert model.predict(tasks.X, as_names=True)[0] == ["billing"]
