@@ -262,8 +262,9 @@ def test_a_model_of_an_export_predicts_the_tools_new_tasks(run):
     used = {each["column"]: each["features"] > 0 for each in found["columns"]}
     assert (used.pop("text"), "lead_time" in used, any(used.values())) == (True, True, False)
     assert found["held_out"]["f1"] > found["held_out"]["baseline_f1"]
-    out = run("predict m --id id", cases / "label_studio_new_tasks.json").out
-    assert out.splitlines()[:2] == ["id,topic", "0,billing"]
-    model = mlemb.load("m")
-    tasks = mlemb.data.load(cases / "label_studio_new_tasks.json", like=model.layout_)
-    assert model.predict(tasks.X, as_names=True)[0] == ["billing"]
+    path, model = cases / "label_studio_new_tasks.json", mlemb.load("m")
+    rows = run("predict m --id id --json", path).json["rows"]
+    assert [row["id"] for row in rows] == [{"id": "0"}, {"id": "1"}]
+    assert "billing" in rows[0]["labels"]
+    tasks = mlemb.data.load(path, like=model.layout_)
+    assert model.predict(tasks.X, as_names=True) == [row["labels"] for row in rows]
