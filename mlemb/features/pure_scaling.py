@@ -107,7 +107,7 @@ class Scaling(struct.PyTreeNode, eq=False):
     def _bag(self, values: Array, columns: Array) -> Array:
         values = _bounded(values * jnp.asarray(self.weights)[columns], _HUGE**2)
         is_amount = False if self.is_amount is None else jnp.asarray(self.is_amount)[columns]
-        words = self.length * _unit(jnp.where(is_amount, 0, values))
+        words = self.length * unit(jnp.where(is_amount, 0, values))
         if self.is_amount is None:
             return words
         return jnp.where(is_amount, jnp.arcsinh(values / self.tail) * self.tail, words)
@@ -139,7 +139,7 @@ class ColumnTokens(struct.PyTreeNode, eq=False):
         values = jnp.where(tokens < 0, 0, x.values * jnp.asarray(self.weights)[x.indices])
         kept = jax.lax.top_k(jnp.abs(values), min(self.width, values.shape[1]))[1]
         tokens, values = (jnp.take_along_axis(each, kept, 1) for each in (tokens, values))
-        return SparseRows(jnp.maximum(tokens, 0), _unit(values), self.n_tokens)
+        return SparseRows(jnp.maximum(tokens, 0), unit(values), self.n_tokens)
 
 
 def as_floats(x: Features) -> Features:
@@ -147,7 +147,8 @@ def as_floats(x: Features) -> Features:
     return x if isinstance(x, SparseRows) else dense_floats(x)
 
 
-def _unit(rows: Array) -> Array:
+def unit(rows: Array) -> Array:
+    """Rows of length 1, or of zeros."""
     # Dividing by the largest first keeps the squares finite.
     rows = ratio(rows, jnp.abs(rows).max(1, keepdims=True))
     return rows / jnp.sqrt(jnp.maximum(jnp.sum(rows**2, 1, keepdims=True), 1))

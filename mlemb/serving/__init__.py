@@ -2,3 +2,7 @@
 
 An export puts a copy of this package beside the model, so it imports only NumPy and itself.
 """
+
+from .model import Encoder, Model
+
+__all__ = ["Encoder", "Model"]
