@@ -8,6 +8,7 @@ from . import methods as methods
 from . import networks as networks
 from . import persistence as persistence
 from . import plots as plots
+from . import serving as serving
 from . import training as training
 from . import workflows as workflows
 from .estimators.base import DivergenceError as DivergenceError
@@ -24,6 +25,7 @@ from .estimators.plst import PLST as PLST
 from .estimators.reasons import reasons as reasons
 from .estimators.triage import Triage as Triage
 from .estimators.tsle import TSLE as TSLE
+from .exporting import export as export
 from .extending.checks import check as check
 from .extending.registration import register as register
 from .features.table_encoder import TableEncoder as TableEncoder
