@@ -20,6 +20,7 @@ _CALL = re.compile(r"(?:c|list|array|tensor|set|frozenset)\((.*?)(?:,\s*dtype=.*
 _SCALAR = re.compile(r"np\.\w+\((.*?)\)(?=[,\]})]|$)")
 _BRACKETS = re.compile(r"\[[^][]*\]|\{[^}{]*\}|\([^)(]*\)")
 _JSON = json.JSONDecoder(parse_float=lambda text: text.removesuffix(".0"))
+_SHARE = re.compile(r"0(\.\d+)?|1(\.0+)?|\d(\.\d+)?e-\d+|True|False|")
 _WRAPPERS = ("choices", "taxonomy", "cats", "labels", "tags")
 _NAMES = ("uri", "name", "label", "tag", "tag_name", "title", "text", "value", "code", "id")
 ENCLOSED = re.compile(r"\([^()]*\)|\[[^][]*\]|（[^（）]*）")
@@ -98,6 +99,7 @@ def literal(cell: str) -> Any:
         return _JSON.decode(cell)
     # Python would join the strings that NumPy prints side by side.
     cell = re.sub(rf"({QUOTED})(\s+(?=['\"]))?", lambda m: m[1] + "," * bool(m[2]), cell)
+    cell = re.sub(r"(?s)array\((\[.*?\]),\s*dtype=\w+\),?", r"\1,", cell)
     failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
     with suppress(*failures), warnings.catch_warnings(action="ignore"):
         return ast.literal_eval(_SCALAR.sub(r"\1", cell))
@@ -121,8 +123,8 @@ def _tags(value: Any, cell: str) -> list[str] | dict[str, str]:
     names = [as_text(record[key]) for record in records]
     # spaCy calls the score "value". A larger value than 1 is rather a label's number.
     scores = [as_text(record.get("score", record.get("value"))) for record in records]
-    are_shares = key != "value" and all(re.fullmatch(r"0(\.\d+)?|1|True|False", s) for s in scores)
-    has_scores = are_shares or all("score" in record for record in records)
+    are_shares = key != "value" and all(_SHARE.fullmatch(score) for score in scores)
+    has_scores = all("score" in each or (are_shares and "value" in each) for each in records)
     return dict(zip(names, scores, strict=True)) if has_scores else names
 
 

@@ -26,3 +26,9 @@ def read(tmp_path):
         return load(path, **options)
 
     return read
+
+
+@pytest.fixture
+def rows():
+    """A data set's labels as one word a row, such as ``10? 011``."""
+    return lambda data: " ".join("".join({0: "0", 1: "1"}.get(y, "?") for y in r) for r in data.Y)

@@ -1,20 +1,18 @@
 """Small invented label files, after forms found in real ones, each with its right reading."""
 
-import warnings
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from mlemb.data import DataError, load
+from mlemb.data import load
 
 CASES = Path(__file__).with_name("cases")
 HOT, COLOURS, TOPICS = "101 001 110 010", ["green", "red", "round"], ["fault", "garden", "kitchen"]
-NUMBERS = ["0", "1", "2"]
-
-
-def rows(data):
-    return " ".join("".join("?" if np.isnan(y) else str(int(y)) for y in row) for row in data.Y)
+NUMBERS, DESK = ["0", "1", "2"], ["billing", "login", "shipping"]
+SIX = "100 010 110 010 100 001"
+TWELVE = "010 001 010 001 110 110 110 010 001 001 001 001"
+CHOICES, FRUIT = ["Billing, refunds", "Login", "Shipping"], ["Apple", "Pear", "Plum"]
+NESTED = "101 011 111", ["billing", "login", "support"]
 
 
 @pytest.mark.parametrize(
@@ -70,38 +68,116 @@ def rows(data):
         ("x-marks.csv", {"labels": "last:2"}, "10 01 11", ["a", "b"]),
         ("tag-slots.csv", {"labels": "tag1,tag2"}, "011 010 101", COLOURS),
         ("keel.dat", {}, "10 01", ["a", "b"]),
+        ("doccano_fasttext.txt", {}, SIX, DESK),
+        ("fasttext_comma_after_label.txt", {}, TWELVE, DESK),
+        ("fasttext_labels_glued.txt", {}, TWELVE, DESK),
+        ("fasttext_tab.txt", {}, SIX.replace("110", "100"), DESK),
+        ("label_studio.csv", {"labels": "topic"}, SIX, CHOICES),
+        ("label_studio_min.json", {"labels": "topic"}, SIX, CHOICES),
+        ("label_studio_nested.json", {"labels": "topic"}, *NESTED),
+        ("label_studio_taxonomy.json", {"labels": "topic"}, *NESTED),
+        ("argilla.json", {"labels": "responses.topic"}, SIX, DESK),
+        ("spacy_label_value.jsonl", {"labels": "cats"}, "10 01 11", DESK[:2]),
+        (
+            "attributes_shifted.txt",
+            {"labels": "last:3", "separator": " "},
+            "011 100 101 001 110 100",
+            ["Striped", "Spotted", "Winged"],
+        ),
+        (
+            "comment_header.csv",
+            {"labels": "last:1"},
+            "110 001 101 010",
+            ["/s/01", "/s/02", "/s/03"],
+        ),
+        ("tags_with_scores.tsv", {"labels": "labels", "threshold": 0.5}, "10 00 10 11", ["0", "1"]),
+        ("padded_ids.jsonl", {"labels": "labels"}, "100 010 110 111", NUMBERS),
+        (
+            "two_questions.csv",
+            {"labels": "urgency,effort"},
+            "1001 0110 1010 0101",
+            ["urgency=high", "urgency=low", "effort=high", "effort=low"],
+        ),
+        (
+            "ragged_tags.tsv",
+            {"labels": "TAGS"},
+            "100 011 001 111 010",
+            ["mood---calm", "mood---dark", "mood---epic"],
+        ),
+        ("survey_repeated_name.csv", {"labels": "Fruit*"}, "10 11 01 00", FRUIT[:2]),
+        ("survey_two_header_rows.csv", {"labels": "last:3"}, "101 010 110 000", FRUIT),
     ],
 )
-def test_the_right_labels_are_read_and_again_from_the_layout(file, options, expected, names):
+def test_the_right_labels_are_read_and_again_from_the_layout(rows, file, options, expected, names):
     data = load(CASES / file, **options)
     assert (rows(data), data.label_names) == (expected, names)
-    again = {k: v for k, v in options.items() if k == "header" or file.startswith("two")}
+    again = {
+        k: v for k, v in options.items() if k in ("header", "separator") or file.startswith("two")
+    }
     assert rows(load(CASES / file, like=data, **again)) == expected
 
 
 @pytest.mark.parametrize(
-    ("file", "labels", "kind", "message"),
+    ("file", "labels", "figures", "features", "label"),
     [
-        ("multi-hot-bits.tsv", "labels", DataError, "label_form='vector'"),
-        ("underscore-tags.csv", "tags", UserWarning, "tag_separator='_'"),
-        ("na-tags.csv", "tags", UserWarning, "'N/A', 'NA', 'NULL'.*blank='no'"),
-        ("no-header-ids.tsv", "last:1", DataError, "header=0"),
-        ("no-header.tsv", "first:1", DataError, "header=0"),
-        ("blank-means-no.csv", "last:2", UserWarning, "blank='no'"),
-        (
-            "uncertain-mixed.csv",
-            "last:3",
-            DataError,
-            "line 2, column 'c'.*-1 as well as 0.*minus_one=",
-        ),
-        ("uncertain.csv", "last:3", DataError, "-1 as well as 0.*minus_one="),
-        ("long.csv", "tag", UserWarning, "key='id'"),
-        ("soft.csv", "a,b", DataError, "line 2, column 'a'.*threshold="),
+        ("label_studio_min_fit.json", "topic", (60, 3, 92), ["text"], "login"),
+        ("hf_classlabel.parquet", "labels", (6, 12, 8), ["text"], "privacy"),
+        ("form_commas_in_brackets.csv", "travel", (16, 4, 30), ["age"], "Car (own, shared)"),
+        ("hierarchy_levels.csv", "level*", (18, 11, 45), ["name"], "tools/garden/other"),
+        ("uris_without_header.tsv", "last:1", (3, 3, 6), ["column 1"], "http://example.org/sea"),
+        ("uri_records.jsonl", "subjects", (3, 3, 4), ["text"], "http://example.org/s/1"),
     ],
 )
-def test_what_is_ambiguous_names_its_option(file, labels, kind, message):
-    with warnings.catch_warnings(action="error"), pytest.raises(kind, match=message):
-        load(CASES / file, labels=labels)
+def test_rows_labels_and_true_cells(file, labels, figures, features, label):
+    data = load(CASES / file, labels=labels)
+    assert ((*data.Y.shape, data.Y.sum()), data.feature_names) == (figures, features)
+    assert label in data.label_names
+    assert (load(CASES / file, like=data).Y == data.Y).all()
+
+
+@pytest.mark.parametrize("names", ["level1,level2,level3", "department,aisle,shelf"])
+def test_levels_give_rules(read, names):
+    text = (CASES / "hierarchy_levels.csv").read_text().replace("level1,level2,level3", names)
+    assert read(text, labels=names).rules.complete([["swing"]]) == [
+        ["swing", "toys", "toys/garden"]
+    ]
+
+
+def test_a_later_file_may_lack_a_question_or_an_answer(read, rows):
+    train = load(CASES / "two_questions.csv", labels="urgency,effort")
+    assert rows(read("text,Effort,urgency\na,low,high\n", like=train)) == "1001"
+    with pytest.warns(UserWarning, match="unknown: 'urgency=high'"):
+        assert rows(read("text,effort\na,low\n", like=train)) == "??01"
+
+
+def test_texts_need_no_header_if_the_training_file_had_none(read):
+    train = load(CASES / "uris_without_header.tsv", labels="last:1")
+    assert read("oats, rye\nboats, nets\n", like=train).X["column 1"].tolist()[0] == "oats, rye"
+
+
+@pytest.mark.parametrize(
+    ("text", "features"),
+    [
+        ("# Made today, by me\n# from notes\nx,t\n1,a\n2,b\n", ["x"]),
+        ("# x,t\n1,a\n2,b\n", ["x"]),
+        ("#,x,t\n7,1,a\n8,2,b\n", ["#", "x"]),
+        ('"x","t"\n"r1",1,"a"\n"r2",2,"b"\n', ["column 1", "x"]),
+        ('x,t\nAge,Topic\n"{""ImportId"":""Q1""}","{""ImportId"":""Q2""}"\n1,a\n2,b\n', ["x"]),
+        ("x,t\n,Response\n1,a\n2,b\n", ["x"]),
+    ],
+)
+def test_kinds_of_header(read, rows, text, features):
+    data = read(text, labels=-1)
+    assert (data.feature_names, data.X["x"].tolist(), rows(data)) == (features, [1, 2], "10 01")
+
+
+def test_ragged_tags_as_a_spreadsheet_saves_them(read, rows):
+    data = read("x,tags,,\n1,a,,\n2,a,b,c\n3,b,,\n4,,,\n", labels="tags")
+    assert (data.feature_names, rows(data)) == (["x"], "100 111 010 000")
+
+
+def test_a_tag_that_a_list_holds_is_whole_on_its_own(read):
+    assert read('x\tt\n1\t["a, b", "c"]\n2\ta, b\n', labels="t").label_names == ["a, b", "c"]
 
 
 def test_fasttext_gives_one_column_of_text():

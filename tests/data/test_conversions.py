@@ -7,6 +7,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 import mlemb
+from mlemb.data.conversions import from_tags
 
 X = np.repeat(np.eye(3), 4, 0)
 TAGS = [["a, b"]] * 4 + [["a, b", "c"]] * 4 + [[]] * 4
@@ -32,3 +33,20 @@ def test_rows_may_be_dicts_or_polars(form):
     assert model.predict(form(ROWS), as_names=True) == TAGS
     with pytest.raises(ValueError, match=r"columns 'city'.*TableEncoder"):
         model.fit(form([row | {"city": "Oslo"} for row in ROWS]), TAGS)
+
+
+@pytest.mark.parametrize(
+    ("y", "names", "expected"),
+    [
+        ([[3, 7], [7, 9], [3, 9]], None, [[1, 1, 0], [0, 1, 1], [1, 0, 1]]),
+        ([[3], [7]], ["3", "7", "9"], [[1, 0, 0], [0, 1, 0]]),
+        ([[0, 1], [1, 0]], ["0", "1", "2"], [[1, 1, 0], [1, 1, 0]]),
+    ],
+)
+def test_lists_of_one_length_are_ids_if_they_are_no_matrix(y, names, expected):
+    assert from_tags(y, names).to_numpy().tolist() == expected
+
+
+@pytest.mark.parametrize("names", [None, ["0", "1"], ["a", "b", "c"]])
+def test_what_may_be_a_matrix_stays_one(names):
+    assert from_tags([[0, 1], [1, 0]], names) == [[0, 1], [1, 0]]

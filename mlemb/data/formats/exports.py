@@ -53,16 +53,17 @@ def _results(annotations: list[Any]) -> list[dict[str, Any]]:
 
 def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
     """Its CSV and JSON-MIN, which have a row for each annotation and do not mark the questions."""
-    if not {"id", "annotator", "annotation_id", "lead_time"} <= set(grid.names):
+    own = [fold(name).replace(" ", "_") for name in grid.names]
+    if not {"id", "annotator", "annotation_id", "lead_time"} <= set(own):
         return None
     columns = {name: grid.cells(i) for i, name in enumerate(grid.names)}
+    at, done = own.index("id"), grid.cells(own.index("annotation_id"))
     tasks: dict[str | int, list[int]] = {}
-    for row, task in enumerate(columns["id"]):
+    for row, task in enumerate(grid.cells(at)):
         tasks.setdefault(task or row, []).append(row)
-    done, bookkeeping = columns["annotation_id"], _matching(_ANNOTATION, grid.names)
+    bookkeeping = [grid.names[own.index(name)] for name in _matching(_ANNOTATION, own)]
     # JSON-MIN has the task's data, then its id, then the answers. CSV is sorted.
-    at = grid.names.index("id")
-    late = grid.names[at:] if at and grid.names != sorted(grid.names) else []
+    late = grid.names[at:] if 0 < at < own.index("annotator") else []
 
     def is_question(name: str, cells: list[str]) -> bool:
         return (
@@ -72,8 +73,12 @@ def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
             or (name in late and 2 * len(set(cells)) <= len(cells))
         )
 
+    def answer(cell: str) -> str:
+        """A lone nested choice is written as its bare path."""
+        return f'{{"choices": [{cell}]}}' if cell.startswith('["') else cell
+
     answers = {
-        name: [[cells[row] for row in rows if done[row]] for rows in tasks.values()]
+        name: [[answer(cells[row]) for row in rows if done[row]] for rows in tasks.values()]
         for name, cells in columns.items()
         if name not in bookkeeping and is_question(name, cells)
     }

@@ -11,7 +11,7 @@ from mlemb.data.selection import NUMBER, fold
 Row = tuple[int, list[str]]
 """A line number and the cells that start on that line. A blank row has none."""
 
-_URI = re.compile(r"<?https?://")
+_URI = re.compile(r"<?https?://", re.IGNORECASE)
 _NO_NAME = ("", "Response", "Open-Ended Response")  # In SurveyMonkey's second row.
 
 
@@ -24,8 +24,7 @@ def find(sample: list[Row], options: Options) -> Row:
     rows = [cells for _, cells in sample]
     trained = options.like.get("feature_names") and options.tag_columns
     was_bare = trained and all(re.fullmatch(r"column \d+", name) for name in expected)
-    has_uris = any(all(map(_URI.match, column)) for column in zip(*rows[:2], strict=False))
-    if options.header == 0 or has_uris or (was_bare and not _matches(rows[0], expected)):
+    if options.header == 0 or (was_bare and not _matches(rows[0], expected)):
         return sample[0][0] - 1, [""] * len(rows[0])
     for (_, upper), (line, lower) in pairwise(sample[:4]):
         if names := _of_two_rows(upper, lower):
@@ -35,6 +34,8 @@ def find(sample: list[Row], options: Options) -> Row:
     at = _find_header(sample, expected)
     line, header = sample[at]
     body = [cells for cells in rows[at + 1 :] if cells != header]
+    if any(all(map(_URI.match, cells)) for cells in zip(header, *body[:1], strict=False)):
+        return line - 1, [""] * len(header)
     columns = zip(*body, strict=False)
     if body and (_looks_like_data(header, body[0]) or any(map(_holds_tags, header, columns))):
         choice = Option("header", 0), " if the file has no header, else ", Option("header", line)
@@ -87,6 +88,8 @@ def _from_the_right(header: list[str], body: list[list[str]]) -> list[str]:
 
 def _find_header(sample: list[Row], expected: set[str]) -> int:
     filled = [{i for i, cell in enumerate(cells) if cell} for _, cells in sample]
+    if len(filled[0]) > 1 and _matches(sample[0][1], expected) and _is_all_words(sample[0][1]):
+        return 0
     # A title fills a cell or two; a header names most of the columns that the data use.
     used = set().union(*filled[len(filled) // 2 :])
     # A saved index leaves the first name blank.

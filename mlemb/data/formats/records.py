@@ -19,7 +19,7 @@ Record = dict[str, Any]
 
 _LABELS = re.compile(r"(?<!\S)__label__\S+")
 # doccano writes each example as a field of CSV, with a space after its labels and after its text.
-_LINE = re.compile(r'"((?:__label__| )(?:[^"]|"")*+)"$|(.*)', re.MULTILINE)
+_LINE = re.compile(r'"((?:__label__| )(?:[^"]|"")*+)"[ \t]*$|(.*)', re.MULTILINE)
 _LISTS_OF_ROWS = ("data", "rows", "records", "examples", "items")
 
 
@@ -31,7 +31,7 @@ def is_json(text: str) -> bool:
 def is_fasttext(text: str, options: Options) -> bool:
     """Whether most lines have labels, or a model of such lines is given lines with no header."""
     lines = [line for line in _lines(text[:10_000]) if line.strip()]
-    first = set(re.split('[,;\t"]', fold("".join(lines[:1]))))
+    first = set(map(fold, re.split('[,;\t"]', "".join(lines[:1]))))
     names = {"text", "label", "labels", *options.expected_names}
     if not lines or (first & names and not _LABELS.search(lines[0])):
         return False

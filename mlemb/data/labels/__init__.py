@@ -37,7 +37,8 @@ def read(grid: Grid, chosen: list[int], options: Options) -> Read:
     if form == "indicators":
         return Read(indicators.read(columns, where, options), names, {})
     if form == "tags":
-        found = tags.read(columns, where, options)
+        are_ticked = not options.like and all(len({*cells, ""}) <= 2 for cells in columns)
+        found = tags.read(columns, where, options, "" if are_ticked else None)
         return found._replace(
             layout=found.layout | {"tag_column": names[0], "more_tags": names[1:]}
         )
@@ -65,8 +66,8 @@ def _column(grid: Grid, position: int, options: Options, declared: list[str] | N
     if not _holds_tags(name, set(cells), options):
         found = Read(indicators.read([cells], where, options), [name], {})
     else:
-        is_answers = options.label_form is None and (name in grid.answers or classes)
-        own = replace(options, label_form="tags") if is_answers else options
+        form = options.label_form or ("tags" if name in grid.answers or classes else None)
+        own = replace(options, labels=name, label_form=form)
         found = tags.read([cells], where, own, grid.tag_separator, declared or classes)
         if not found.names and not options.like:
             raise DataError(f"column {show(name)} holds no tags")
@@ -80,7 +81,7 @@ def _named(cell: str, classes: list[str]) -> str:
         return "?" if classes and not cell else cell
     if not all(i == "-1" or (i.isdigit() and int(i) < len(classes)) for i in ids):
         raise DataError(f"{show(cell)} is not among the numbers of {len(classes)} labels")
-    return json.dumps([classes[int(i)] for i in ids if i != "-1"]) if set(ids) != {"-1"} else "?"
+    return json.dumps([classes[int(i)] for i in ids if i != "-1"]) if cell != "-1" else "?"
 
 
 def _vote(Y: np.ndarray, rows: np.ndarray, options: Options) -> np.ndarray:
@@ -88,9 +89,8 @@ def _vote(Y: np.ndarray, rows: np.ndarray, options: Options) -> np.ndarray:
     starts, Y = np.flatnonzero(np.diff(rows, prepend=-1)), dense_labels(Y)
     yes, no = (np.add.reduceat(Y == answer, starts, dtype=int) for answer in (1, 0))
     if options.threshold is not None:
-        return as_labels(
-            np.where(yes + no, yes / np.maximum(yes + no, 1) >= options.threshold, np.nan)
-        )
+        shares = yes / np.maximum(yes + no, 1)
+        return as_labels(np.where(yes + no, shares >= options.threshold, np.nan))
     if disputed := (yes * no).any(1).sum():
         problem = f"annotators disagree on {disputed:,} rows; the majority decides, and a tie is "
         warn(problem, "unknown; for a share of them to suffice, pass ", Option("threshold", 0.5))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from mlemb.data.cells import BELOW
 from mlemb.data.dataset import as_labels, zero_labels
 from mlemb.data.errors import DataError, show
 from mlemb.data.selection import fold
@@ -16,12 +15,11 @@ from mlemb.rules import Rules
 _ROOT = "root"
 
 
-def lineages(tags: Iterable[str], trained: Mapping[str, str]) -> tuple[dict[str, Any], Any]:
+def lineages(steps: dict[str, list[str]], trained: Mapping[str, str]) -> tuple[dict[str, Any], Any]:
     """Each path's labels from the top down, and the name of every path such as ``a/b``.
 
     A label is named by its last step if no other has that name, and otherwise by its path.
     """
-    steps = {tag: tag.split(BELOW) for tag in tags}
     chains = {tag: list(accumulate(each, "{}/{}".format)) for tag, each in steps.items()}
     lasts = {p: s for tag in steps for p, s in zip(chains[tag], steps[tag], strict=True)}
     new = {path: last for path, last in lasts.items() if path not in trained}

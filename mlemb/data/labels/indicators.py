@@ -71,8 +71,10 @@ def _meaning(cell: str, values: dict[str, Any], blank: str | None, options: Opti
         return float(number >= options.threshold)
     if number == -1 and 0 in values.values():
         problem = "is unclear, since the labels have -1 as well as 0; say what it means, as in "
-        return problem, Option("minus_one", "unknown")
+        padding = ", or if it pads lists of label numbers, pass ", Option("label_form", "tags")
+        return problem, Option("minus_one", "unknown"), *padding
     if number not in (-1, 0, 1):
         problem = "is not 0/1; to say from which score a label applies, pass "
-        return problem, Option("threshold"), *_NO_LABEL
+        answers = ", or for columns of answers ", Option("label_form", "questions")
+        return problem, Option("threshold"), *answers, *_NO_LABEL
     return max(number, 0)

@@ -53,8 +53,12 @@ def read(
         return _scores(columns[0], parsed, where, options)
     lineages, paths = {tag: [tag] for tag in chain(*parsed.values())}, {}
     if options.like.get("paths") or any(cells.BELOW in tag for tag in lineages):
-        lineages, paths = hierarchies.lineages(lineages, options.like.get("paths") or {})
-    parsed = {cell: [t for tag in tags for t in lineages[tag]] for cell, tags in parsed.items()}
+        words = _spellings(Counter(step for tag in lineages for step in tag.split(cells.BELOW)))
+        steps = {tag: [words[step] for step in tag.split(cells.BELOW)] for tag in lineages if tag}
+        lineages, paths = hierarchies.lineages(steps, options.like.get("paths") or {})
+    parsed = {
+        cell: [t for tag in tags for t in lineages.get(tag, ())] for cell, tags in parsed.items()
+    }
     # Labels that will be lined up with a training file's are copied then, so spare the array.
     Y, names, spelled = _sets(columns, parsed, declared, as_sparse="label_names" in options.like)
     # So many tags, of which most occur once, are rather identifiers or prose.
@@ -166,15 +170,16 @@ def _vectors(column: Sequence[str], parsed: dict[str, Any], where: Where, option
 
 def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options: Options) -> Read:
     rows = {c: v if isinstance(v, dict) else dict.fromkeys(v, "1") for c, v in parsed.items()}
-    names = sorted(set().union(*rows.values()), key=fold)
+    spelled = _spellings(Counter(chain(*rows.values())))
+    rows = {cell: {spelled[tag]: row[tag] for tag in row} for cell, row in rows.items()}
+    names = sorted(set(spelled.values()), key=fold)
     check_labels_size(len(column), len(names))
     scores = {s: indicators.value(s) for row in rows.values() for s in row.values()}
     for cell, row in rows.items():
         if words := [tag for tag, score in row.items() if scores[score] is None]:
-            place = where(column.index(cell), 0)
-            problem = f"{place}: {show(words[0])} is {show(row[words[0]])}, not a score; in JSON, "
-            inner = f"{str(options.labels).strip('[]').strip(chr(39))}.{words[0]}"
-            raise DataError(problem, "name the inner key, as in ", Option("labels", inner))
+            problem = f"{show(words[0])} is {show(row[words[0]])}, not a score; in JSON, name it as"
+            inner = Option("labels", f"{options.labels}.{words[0]}")
+            raise DataError(f"{where(column.index(cell), 0)}: {problem} ", inner)
     if not names:
         return Read(zero_labels(len(column), 0), [], {"listed_labels": True})
     # A writer that states its noes, as spaCy does, leaves out only what it does not know.
@@ -189,16 +194,20 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
 def _sets(
     columns: Sequence[Sequence[str]], parsed: dict[str, Any], first: Sequence[str], as_sparse: bool
 ) -> tuple[Any, list[str], dict[str, str]]:
-    """Tags that differ in case or spacing are one label, named by its commonest spelling."""
     lists = [list(filter(None, parsed.get(cell, ()))) for cell in chain(*columns)]
-    counts, spelled = Counter(chain(*lists)), {name: name for name in first}
-    names = {fold(name): name for name in first}
-    for tag in sorted(counts.keys() - spelled.keys(), key=lambda tag: (-counts[tag], tag)):
-        spelling = unicodedata.normalize("NFC", " ".join(unguarded(tag).split()))
-        spelled[tag] = names.setdefault(fold(spelling), spelling)
-    order = dict.fromkeys([*first, *sorted(names.values(), key=fold)])
+    spelled = _spellings(Counter(chain(*lists)), first)
+    order = dict.fromkeys([*first, *sorted(spelled.values(), key=fold)])
     positions = {name: i for i, name in enumerate(order)}
     rows = np.repeat(np.tile(np.arange(len(columns[0])), len(columns)), list(map(len, lists)))
     chosen = [positions[spelled[tag]] for tag in chain(*lists)]
     Y = listed_labels(rows, chosen, (len(columns[0]), len(order)), as_sparse=as_sparse)
     return Y, list(order), spelled
+
+
+def _spellings(counts: Counter[str], first: Sequence[str] = ()) -> dict[str, str]:
+    """Tags that differ in case or spacing are one label, named by its commonest spelling."""
+    spelled, names = {name: name for name in first}, {fold(name): name for name in first}
+    for tag in sorted(counts.keys() - spelled.keys(), key=lambda tag: (-counts[tag], tag)):
+        spelling = unicodedata.normalize("NFC", " ".join(unguarded(tag).split()))
+        spelled[tag] = names.setdefault(fold(spelling), spelling)
+    return spelled

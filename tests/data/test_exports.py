@@ -1,0 +1,188 @@
+"""The exports of labelling tools. Each test names the source that its layout was checked against.
+
+The files in ``exports/`` hold invented rows, and were written by these packages' own code, except
+for ``label_studio.json``, which is the converter's input.
+"""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from mlemb.data import DataError, load
+
+EXPORTS = Path(__file__).with_name("exports")
+TOPICS = ["Billing, refunds", "Late parcel", "Login"]
+# The third task has three annotators, the fourth two, the fifth no topic, the last no annotation.
+MAJORITY = "100 101 001 ?10 000 010 ???"
+LABEL_STUDIO = ["label_studio.json", "label_studio_min.json", "label_studio.csv"]
+ARGILLA = ["argilla.json", "argilla.jsonl", "argilla.parquet", "argilla.csv"]
+TEXTS = ["Charged twice", 'Hello, "you"\nagain', "Nobody saw this", "C# fails"]
+TAGS = [["billing"], ["billing", "login"], [], ["login"]]
+
+
+def check_annotations(file, rows):
+    with pytest.warns(UserWarning, match="annotators disagree on 2 rows"):
+        data = load(EXPORTS / file, labels="topic")
+    assert (rows(data), data.label_names) == (MAJORITY, TOPICS)
+    assert sorted(data.feature_names) == ["source", "text"]
+    assert data.X["text"][1] == 'Charged, and "locked" out\nagain'
+    assert rows(load(EXPORTS / file, labels="topic", threshold=0.3))[8:15] == "011 110"
+    both = load(EXPORTS / file, labels="topic,mood", threshold=1)
+    assert both.label_names == [*(f"topic={t}" for t in TOPICS), "mood=angry", "mood=calm"]
+    assert rows(both) == "10010 10110 00101 01001 00001 01010 ?????"
+    assert rows(load(EXPORTS / file, like=both)) == rows(both)
+
+
+@pytest.mark.parametrize("file", LABEL_STUDIO)
+def test_label_studio_1_23_2_with_sdk_2_1_6(file, rows):
+    """``converter/converter.py``, ``exports/csv2.py`` and ``data_export/serializers.py``."""
+    check_annotations(file, rows)
+
+
+@pytest.mark.parametrize("file", ARGILLA)
+def test_argilla_2_8_0(file, rows):
+    """``records/_io/`` and the server's ``contexts/hub.py``. The flat files also have a draft."""
+    check_annotations(file, rows)
+    for name in ("responses.topic", "topic.responses"):
+        assert load(EXPORTS / file, labels=name, threshold=1).label_names == TOPICS
+
+
+@pytest.mark.parametrize("question", ["area", "nested"])
+@pytest.mark.parametrize("file", LABEL_STUDIO)
+def test_label_studio_taxonomies_and_nested_choices(file, question, rows):
+    data = load(EXPORTS / file, labels=question)
+    assert data.label_names == ["page", "shop", "shop/other", "web", "web/other"]
+    assert rows(data) == "01100 01011 10010 01100 00000 01000 ?????"
+    expected = {("page", "web"), ("shop/other", "shop"), ("web/other", "web")}
+    assert set(data.rules.implies) == expected
+
+
+def task(text, *choices, **annotation):
+    results = [[{"from_name": "q", "value": {"choices": each}}] for each in choices]
+    return {"data": {"text": text}, "annotations": [{"result": r} | annotation for r in results]}
+
+
+def test_a_path_keeps_its_training_name_and_another_does_not_take_it(read, rows):
+    train = read(json.dumps([task("a", [["web", "other"]]), task("b", [["shop"]])]))
+    assert train.label_names == ["other", "shop", "web"]
+    later = [task("a", [["web", "other"]]), task("b", [["shop", "other"]])]
+    with pytest.warns(UserWarning, match="left out: 'shop/other'"):
+        assert rows(read(json.dumps(later), like=train)) == "101 010"
+
+
+def test_ground_truth_outranks_others_and_a_skipped_task_is_unknown(read, rows):
+    checked = task("a", ["x"], ["x"])
+    checked["annotations"] += task("a", ["y"], ground_truth=True)["annotations"]
+    tasks = [checked, task("b", ["x"]), task("c", ["x"], was_cancelled=True)]
+    assert rows(read(json.dumps(tasks))) == "01 10 ??"
+
+
+@pytest.mark.parametrize("file", LABEL_STUDIO + ARGILLA)
+@pytest.mark.parametrize(
+    "new",
+    [
+        '[{"id": 9, "data": {"text": "Hi", "source": "mail"}}]',
+        '[{"data": {"text": "Hi", "source": "mail"}, "predictions": []}]',
+        '[{"id": 9, "data": {"text": "Hi", "source": "mail"}, "annotations": [], "inner_id": 1}]',
+        '[{"id": "9", "fields": {"text": "Hi"}, "metadata": {"source": "mail"}, "responses": {}}]',
+        "source,text\nmail,Hi\n",
+    ],
+    ids=range(5),
+)
+def test_new_tasks_line_up_with_an_export(read, rows, file, new):
+    train = load(EXPORTS / file, labels="topic", threshold=0.5)
+    data = read(new, like=json.loads(json.dumps(train.layout)))
+    assert data.feature_names == train.feature_names
+    assert (data.X.to_dict("records"), rows(data)) == ([{"text": "Hi", "source": "mail"}], "???")
+
+
+def test_bookkeeping_comes_back_on_request():
+    options = {"labels": "topic", "threshold": 0.5}
+    data = load(EXPORTS / "label_studio.csv", columns="text,lead_time", **options)
+    assert data.feature_names == ["lead_time", "text"]
+    data = load(EXPORTS / "label_studio.json", text_columns="id", **options)
+    assert data.X["id"].tolist() == list(range(1, 8))
+
+
+def doccano(form):
+    table = pd.DataFrame({"id": range(4), "text": TEXTS, "label": TAGS, "Comments": [["ok"]] * 4})
+    if form == "csv":
+        joined = {name: table[name].map("#".join) for name in ("label", "Comments")}
+        return table.assign(**joined).to_csv(index=False)
+    return table.to_json(orient="records", lines=form == "jsonl")
+
+
+@pytest.mark.parametrize("form", ["csv", "json", "jsonl"])
+def test_doccano_1_8_4(read, rows, form):
+    """``data_export/pipeline/`` and ``celery_tasks.py``, which zips a file for each annotator."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(f"all.{form}", doccano(form))
+    for data in (read(doccano(form)), read(file.getvalue(), labels="label")):
+        assert (rows(data), data.label_names) == ("10 11 00 01", ["billing", "login"])
+        assert data.X.to_dict("list") == {"text": TEXTS}
+    assert rows(read(doccano(form), blank="unknown")) == "10 11 ?? 01"
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("kim.csv", "")
+    with pytest.raises(DataError, match=r"'kim\.csv'; unpack it"):
+        read(file.getvalue())
+
+
+@pytest.mark.parametrize("comment", ["", "__comment__not sure, ask"])
+def test_doccano_1_8_4_as_fasttext(read, rows, comment):
+    labels = [" ".join(f"__label__{tag}" for tag in tags) for tags in TAGS]
+    lines = pd.Series(labels) + " " + pd.Series(TEXTS) + " " + comment
+    data = read(lines.to_csv(index=False, header=False))
+    assert rows(data) == "10 11 00 01"
+    assert data.X["text"].tolist() == [" ".join(text.split()) for text in TEXTS]
+
+
+def test_fasttext_at_commit_bfcf6ae(read, rows):
+    """``src/dictionary.cc``: any word with the prefix is a label, and any space ends a word."""
+    data = read('"a" b\t__label__x\n__label__y\vc __label__x\nd_ __label__y\n')
+    assert (rows(data), data.X["text"].tolist()) == ("10 11 01", ['"a" b', "c", "d_"])
+    assert read("one, two\n\nthree\n", like=data).X["text"].tolist() == ["one, two", "three"]
+    table = read("text\tlabel\na\t__label__x\nb\t__label__y\n", labels="label")
+    assert table.X["text"].tolist() == ["a", "b"]
+
+
+def test_spacy_3_8_21(read, rows):
+    """``training/gold_io.pyx`` and ``Doc.to_json``. A category that is left out is unknown."""
+    cats = [{"a": 1.0, "b": 0.0}, {"b": 1.0}]
+    sentences = [{"tokens": [{"id": 0, "orth": "two"}, {"id": 1, "orth": "words"}]}]
+    paragraphs = [
+        {
+            "raw": raw,
+            "sentences": sentences,
+            "cats": [{"label": k, "value": v} for k, v in c.items()],
+        }
+        for raw, c in zip(["one", None], cats, strict=True)
+    ]
+    pairs = [[text, {"cats": c}] for text, c in zip(["one", "two words"], cats, strict=True)]
+    docs = [{"text": text, "ents": [], "tokens": [{"id": 0}]} | rest for text, rest in pairs]
+    for document in ([{"id": 0, "paragraphs": paragraphs}], pairs, docs):
+        data = read(json.dumps(document), labels="cats")
+        assert (rows(data), data.X.to_dict("list")) == ("10 ?1", {"text": ["one", "two words"]})
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected", "names"),
+    [
+        ("topics", "1010 0100 0000 0010", ["web", "shop", "a, b", "unused"]),
+        ("mood", "001 100 ??? 010", ["sad", "calm", "angry"]),
+        ("spam", "10 01 10 10", ["ham", "spam"]),
+        (
+            "mood,spam",
+            "00110 10001 ???10 01010",
+            ["mood=sad", "mood=calm", "mood=angry", "spam=ham", "spam=spam"],
+        ),
+    ],
+)
+def test_class_labels_of_datasets_5_2_0(rows, labels, expected, names):
+    """``features/features.py`` and ``arrow_writer.py``. -1 is an unknown label."""
+    data = load(EXPORTS / "class_labels.parquet", labels=labels)
+    assert (rows(data), data.label_names) == (expected, names)
+    assert rows(load(EXPORTS / "class_labels.parquet", like=data)) == expected
