@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from flax import struct
 
-from mlemb.estimators.fit import Decoder, Evidence, Fit, Goal, require_finite
+from mlemb.estimators.fit import Evidence, Fit, Goal, require_finite
 from mlemb.estimators.inputs import AsGiven
 from mlemb.features.inputs import Inputs
 from mlemb.members import rows
@@ -32,8 +32,8 @@ class Predictor(struct.PyTreeNode, eq=False):
 
     scale: Any
     members: dict[str, Any]
-    decoder: Decoder
-    goal: Goal
+    decoder: Any
+    goal: Any
     method: str = static()
     options: tuple[tuple[str, Any], ...] = static()
     kinds: tuple[tuple[str, ...], tuple[type, ...]] = static()
@@ -83,17 +83,24 @@ def predictor(fit: Fit, method: str, goal: Goal, **options: Any) -> Predictor:
 def run(fit: Fit, function: Predictor, X: Any, width: int, as_sparse: bool, **chunks: Any) -> Any:
     """Call a fit's function on the host's rows, in parts that hold ``width`` numbers a row.
 
+    Its two halves are compiled apart, so that another output or cost compiles only the decoder.
     With ``as_sparse``, each part's label sets become a CSR array.
     """
+    names, (kind, *kinds) = function.kinds
+    first = Predictor(
+        function.scale, function.members, None, None, "", (), (names, tuple(kinds)), function.rank
+    )
+    second = function.replace(scale=None, members={}, kinds=(names, (kind,)))
 
     def of_part(part: Any) -> Any:
         if fit.decodes_on_host:
             output, is_finite = function.decode(fit.evidence(part)), np.ones(part.shape[0], bool)
         elif fit.host_parts:
-            output, is_finite = rows.apply(_from_evidence, function, Inputs(fit.evidence(part)))
+            output, is_finite = rows.apply(_decoded, second, Inputs(fit.evidence(part)))
         else:
             part = Inputs(part) if isinstance(part, Inputs) else part
-            output, is_finite = rows.apply(_from_rows, function, part, **chunks)
+            chunks["then"] = _decoded, second
+            output, is_finite = rows.apply(Predictor.evidence, first, part, **chunks)
         return jax.tree.map(_compressed, output) if as_sparse else output, is_finite
 
     output, is_finite = rows.in_parts(of_part, X, width)
@@ -101,11 +108,7 @@ def run(fit: Fit, function: Predictor, X: Any, width: int, as_sparse: bool, **ch
     return output
 
 
-def _from_rows(function: Predictor, x: Any) -> tuple[Any, jax.Array]:
-    return _from_evidence(function, function.evidence(x))
-
-
-def _from_evidence(function: Predictor, evidence: Evidence) -> tuple[Any, jax.Array]:
+def _decoded(function: Predictor, evidence: Evidence) -> tuple[Any, jax.Array]:
     """The output, and whether each row has finite evidence and an output without NaN."""
     output = function.decode(evidence)
     fine = [jnp.isfinite(leaf) for leaf in jax.tree.leaves(evidence)]

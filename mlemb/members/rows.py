@@ -156,26 +156,37 @@ def apply(
     function: Callable[..., Any],
     model: Any,
     X: Any,
-    *others: Any,
+    *,
     few: int = _FEW_ROWS,
+    then: tuple[Callable[..., Any], Any] | None = None,
     **static: Any,
 ) -> Any:
-    """Run ``function(model, rows, *others, **static)`` in chunks, or a ``few`` rows one by one.
+    """Run ``function(model, rows, **static)`` in chunks, or a ``few`` rows one by one.
 
+    ``then`` is another function and its model, which take each result while it is on the device.
     Each chunk is split over this host's devices, unless ``jax.default_device`` names one.
     """
     n, results = X.shape[0], []
     is_alone = n <= few or jax.config.values["jax_default_device"] is not None
     mesh = None if is_alone or jax.local_device_count() == 1 else _local_mesh()
     size = 1 if n <= few else _CHUNK * (mesh.size if mesh else 1)
-    compiled, parts = _compiled(function, mesh, **static), iter(_parts(X, size))
+    programs, models = [_compiled(function, mesh, **static)], [model]
+    if then is not None:
+        programs, models = [*programs, _compiled(then[0], mesh)], [model, then[1]]
     if n > size or mesh:
-        model, others = jax.device_put((model, others), mesh and NamedSharding(mesh, P()))
+        models = jax.device_put(models, mesh and NamedSharding(mesh, P()))
+
+    def output(chunk: Any) -> Any:
+        for program, own in zip(programs, models, strict=True):
+            chunk = program(own, chunk)
+        return chunk
+
     # Many chunks go over at once and come back at once, so that no device waits for the host.
+    parts = iter(_parts(X, size))
     while chunks := [pad_rows(_chunk(part), size) for part in islice(parts, _CHUNKS_AT_ONCE)]:
         if n > size or mesh:
             chunks = jax.device_put(chunks, mesh and NamedSharding(mesh, P("rows")))
-        results += jax.device_get([compiled(model, chunk, *others) for chunk in chunks])
+        results += jax.device_get(list(map(output, chunks)))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *results)
 
 
@@ -223,10 +234,7 @@ def _chunk(X: Any) -> Any:
 @cache
 def _compiled(function: Callable[..., Any], mesh: Mesh | None, **static: Any) -> Any:
     bound = partial(function, **static) if static else function
-
-    def split(model: Any, rows: Any, *others: Any) -> Any:
-        specs = (P(), P("rows"), *[P()] * len(others))
-        each = jax.shard_map(bound, mesh=mesh, in_specs=specs, out_specs=P("rows"), check_vma=False)
-        return each(model, rows, *others)
-
-    return jax.jit(split if mesh else bound, compiler_options=quick_options(is_fit=False))
+    if mesh:
+        specs: Any = {"in_specs": (P(), P("rows")), "out_specs": P("rows")}
+        bound = jax.shard_map(bound, mesh=mesh, check_vma=False, **specs)
+    return jax.jit(bound, compiler_options=quick_options(is_fit=False))

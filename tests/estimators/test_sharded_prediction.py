@@ -16,10 +16,10 @@ Y, shards, compiled, gaps = X[:, :3] > 0, set(), rows._compiled, {}
 
 
 def watched(*arguments, **static):
-    def call(model, chunk, *others):
+    def call(model, chunk):
         for leaf in jax.tree.leaves(chunk):
             shards.add(tuple(len(s.data) for s in getattr(leaf, "addressable_shards", ())))
-        return compiled(*arguments, **static)(model, chunk, *others)
+        return compiled(*arguments, **static)(model, chunk)
 
     return call
 

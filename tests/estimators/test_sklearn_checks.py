@@ -53,12 +53,10 @@ def test_the_checks_that_need_no_fit(name, small):
         check(name, small(name))
 
 
-@pytest.mark.plumbing
+@pytest.mark.plumbing("mincost", "plst", "dual")
 def test_check_estimator(name, small):
     estimator = small(name)
     estimator.set_params(**{k: v for k, v in LEAST.items() if k in estimator.get_params()})
-    if name == "facle":
-        estimator.set_params(regressor="network")
     if name == "mincost":
         # One check expects predictions to be rounded probabilities, as those for Hamming loss are.
         estimator.set_params(cost="hamming")

@@ -87,7 +87,7 @@ def _named(cell: str, classes: list[str]) -> str:
 def _vote(Y: np.ndarray, rows: np.ndarray, options: Options) -> np.ndarray:
     """The majority of each row's annotators, or those labels that a share of them chose."""
     starts, Y = np.flatnonzero(np.diff(rows, prepend=-1)), dense_labels(Y)
-    yes, no = (np.add.reduceat(Y == answer, starts, dtype=int) for answer in (1, 0))
+    yes, no = (np.add.reduceat(answer == Y, starts, dtype=int) for answer in (1, 0))
     if options.threshold is not None:
         shares = yes / np.maximum(yes + no, 1)
         return as_labels(np.where(yes + no, shares >= options.threshold, np.nan))
