@@ -32,12 +32,14 @@ class DualEncoder(Embedding):
     """Embeds rows and labels in one space. A label is a vector of its own plus its names' words.
 
     It suits thousands of named labels, labels with few rows, and labels that are added later. Rows
-    may be raw text, a dense or sparse matrix, or the inputs of your own encoder.
+    may be raw text, images, a dense or sparse matrix, or the inputs of your own encoder.
 
     Args:
         descriptions: A dict that says in words what some labels mean, in one text or several.
         text_model: For raw text, a frozen pretrained model that embeds rows and names beside their
             tokens: its name on Hugging Face, its folder, or a ``TextModel``.
+        image_model: For images, a frozen pretrained model whose embeddings are the features: its
+            name on Hugging Face, its folder, or an ``ImageModel``.
         encoder: Your own network for the rows: a linen or nnx module, or a ``networks.Encoder``.
             ``X`` then goes to it as it is.
         rules: ``mlemb.Rules`` that predictions obey. A label also borrows from its parents.
@@ -75,8 +77,7 @@ class DualEncoder(Embedding):
     reads_text: ClassVar[bool] = True
     _takes_encoder = True
     _rules: ClassVar[dict[str, Rule]] = {
-        "text_model": texts.RULES["text_model"],
-        "descriptions": texts.RULES["descriptions"],
+        **{name: texts.RULES[name] for name in ("text_model", "image_model", "descriptions")},
         "table_rate": POSITIVE,
         **dict.fromkeys(["n_components", "batch_size", "pool_size"], either(COUNT, None)),
     }
@@ -84,6 +85,7 @@ class DualEncoder(Embedding):
     _: KW_ONLY
     descriptions: Any = None
     text_model: Any = None
+    image_model: Any = None
     encoder: Any = None
     rules: Any = None
     n_components: int | None = None
@@ -204,6 +206,7 @@ class DualEncoder(Embedding):
         return True
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
+        X = texts.embed_images(self, X, fitted)
         if self._is_encoded(fitted):
             return super()._check_features(X, fitted)
         return texts.as_rows(self, X, fitted)
@@ -239,7 +242,7 @@ class DualEncoder(Embedding):
 
     def _start_from_names(self, new: dict[str, list[str]]) -> None:
         check_settings(self, self._rules)
-        if not new or self.encoder is not None:
+        if not new or self.encoder is not None or self.image_model is not None:
             raise ValueError("Before a fit, add_labels needs some labels, and rows of raw text.")
         self.label_names_, self.descriptions_ = np.array([*new], object), [*new.values()]
         self.label_counts_, self.label_dtype_ = np.zeros(len(new), int), "int8"

@@ -7,7 +7,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from mlemb._settings import COUNT, MODEL, NOTHING, WIDTHS, Rule, either
-from mlemb.estimators import shares
+from mlemb.estimators import shares, texts
 from mlemb.estimators.cost_embedding import CostEmbedding, prediction_matters
 from mlemb.estimators.fit import Decoder
 from mlemb.estimators.neural import Neural
@@ -71,6 +71,8 @@ class FaCLE(CostEmbedding, Neural):
         parts: Functions by name, in place of the ``"stress"`` or ``"regression"`` term, the
             ``"sampler"`` of pairs, or the ``"miner"`` of near candidates. None removes a term.
         callback: Called with the step and the loss terms, up to 50 times in a fit.
+        image_model: For images, a frozen pretrained model whose embeddings are the features: its
+            name on Hugging Face, its folder, or an ``ImageModel``.
 
     Attributes:
         candidates_: The label sets that may be predicted, shape ``(U, L)``.
@@ -86,6 +88,7 @@ class FaCLE(CostEmbedding, Neural):
     implementation = facle
     _advice = "Lower learning_rate, and check that the cost and delta are finite for all label sets"
     _rules: ClassVar[dict[str, Rule]] = {
+        "image_model": texts.RULES["image_model"],
         "decoder": either(NOTHING, "nearest", "search"),
         "regressor": either(MODEL, "kernel_ridge", "kernel_ridge_on_rows", "forest", "network"),
         "hidden": either(WIDTHS, None, "paper"),
@@ -121,6 +124,7 @@ class FaCLE(CostEmbedding, Neural):
     rules: Any = None
     parts: Any = None
     callback: Any = None
+    image_model: Any = None
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:

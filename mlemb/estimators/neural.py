@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from mlemb import training
 from mlemb.data.conversions import from_tags
-from mlemb.estimators import shares
+from mlemb.estimators import shares, texts
 from mlemb.estimators.base import MultiLabelClassifier, PendingFit
 from mlemb.estimators.fit import Job
 from mlemb.estimators.inputs import AsGiven
@@ -25,7 +25,7 @@ from mlemb.features.scaling import Scaler, for_later_rows
 from mlemb.members import Sample
 from mlemb.methods._shared import initialize
 from mlemb.networks import Encoder
-from mlemb.networks.transformer import Transformer
+from mlemb.networks.transformer import Layers
 from mlemb.training import sharding
 from mlemb.training.loop import Progress
 
@@ -36,7 +36,7 @@ _ESTIMATED = ("l2", "label_prior", "unit")
 _NEW_TAGS = "; to learn them, name all labels in classes= in a new model's first partial_fit"
 # TSLE's own choice of l2 falls with the root of the number of rows, which a stream does not tell.
 _ASSUMED_ROWS = 2**14
-# A pretrained text model learns in few passes over the rows, and each is slow.
+# A pretrained model learns in few passes over the rows, and each is slow.
 _PRETRAINED_EPOCHS, _PRETRAINED_LEAST_STEPS = 3, 500
 
 
@@ -121,11 +121,15 @@ class Neural(MultiLabelClassifier):
             self._assemble_stream(self._stream)
         return object.__getattribute__(self, name)
 
+    def _check_features(self, X: Any, fitted: Features | None) -> Any:
+        X = texts.embed_images(self, X, fitted) if hasattr(self, "image_model") else X
+        return super()._check_features(X, fitted)
+
     def _has_network(self) -> bool:
         return True
 
     def _settings(self, n_rows: int, *, epochs: float, least: int, most: int) -> training.Settings:
-        if isinstance(self.encoder, Encoder) and isinstance(self.encoder.module, Transformer):
+        if isinstance(self.encoder, Encoder) and isinstance(self.encoder.module, Layers):
             epochs, least = _PRETRAINED_EPOCHS, _PRETRAINED_LEAST_STEPS
         return loop_settings(self, self._total(n_rows), epochs=epochs, least=least, most=most)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlemb._settings import FLAG, NON_NEGATIVE, SHARE, SIZE, WIDTHS, Rule, either
-from mlemb.estimators import explanation
+from mlemb.estimators import explanation, texts
 from mlemb.estimators.mixins import Embedding
 from mlemb.estimators.neural import Neural
 from mlemb.estimators.settings import embedding_size
@@ -62,6 +62,8 @@ class TSLE(Embedding, Neural):
         parts: Functions by name, in place of the ``"encoding"`` (margin) or ``"decoding"`` term,
             the ``"sampler"`` of rows, or the ``"miner"`` of neighbours. None removes a term.
         callback: Called with the step and the loss terms, up to 50 times in a fit.
+        image_model: For images, a frozen pretrained model whose embeddings are the features: its
+            name on Hugging Face, its folder, or an ``ImageModel``.
 
     Attributes:
         history_: The loss and each of its terms, by ``"step"``.
@@ -71,6 +73,7 @@ class TSLE(Embedding, Neural):
     takes_unknown = True
     _advice = "Lower learning_rate or alpha, or set anchored=True and standard_factors=False"
     _rules: ClassVar[dict[str, Rule]] = {
+        "image_model": texts.RULES["image_model"],
         "n_components": either(SIZE, "paper"),
         "decoder_hidden": either(WIDTHS, "paper"),
         "l2": either(NON_NEGATIVE, None),
@@ -111,6 +114,7 @@ class TSLE(Embedding, Neural):
     exact_neighbors: bool = False
     parts: Any = None
     callback: Any = None
+    image_model: Any = None
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:

@@ -1,6 +1,6 @@
-"""Rows that hold raw text."""
+"""Rows that hold raw text or images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +11,19 @@ from mlemb.serving.cells import as_strings
 
 @dataclass(frozen=True)
 class Documents:
-    """Each row's texts, and the features of its other columns.
+    """Each row's texts and images, and the features of its other columns.
 
     Attributes:
         texts: Strings, shape ``(n, k)``. A missing one is empty.
         table: An array or a CSR matrix, shape ``(n, p)``, where ``p`` may be 0.
+        images: Paths or Pillow images, shape ``(n, m)``, or None.
+        verbose: Whether embedding the texts shows progress: always, never, or for ``"auto"``.
     """
 
     texts: np.ndarray
     table: Any
+    images: Any = None
+    verbose: bool | str = False
 
     @classmethod
     def of_numbers(cls, table: Any) -> Self:
@@ -45,9 +49,14 @@ class Documents:
             )
 
     def __getitem__(self, which: Any) -> Self:
-        return type(self)(self.texts[which], self.table[which])
+        images = None if self.images is None else self.images[which]
+        return replace(self, texts=self.texts[which], table=self.table[which], images=images)
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        if self.images is not None:
+            raise ValueError(
+                "Only a model with an image_model reads images. Leave out keep_images."
+            )
         raise ValueError(
             "Only MinCostClassifier and DualEncoder read the raw text that "
             "TableEncoder(keep_text=True) passes on. For this model, leave out keep_text."

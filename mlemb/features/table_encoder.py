@@ -21,6 +21,7 @@ from mlemb.data.selection import locate
 from mlemb.features import table_cells as cells
 from mlemb.features import table_groups, vocabulary
 from mlemb.features.documents import Documents
+from mlemb.features.images import Images
 from mlemb.features.table_columns import (
     Category,
     Date,
@@ -47,6 +48,7 @@ _KINDS = (
     "category",
     "list",
     "text",
+    "image",
     "date",
     "date:dmy",
     "date:mdy",
@@ -59,6 +61,7 @@ _SKIPPED = {
     "group": "left out: the rows of each value are held out together",
     "skip": "left out on request",
 }
+_KEEP_IMAGES = ". In Python, that takes TableEncoder(keep_images=True) before the model."
 _WIDE, _RARELY, _N_STAND_INS, _SAMPLED = 100, 0.05, 16, 2**16
 
 
@@ -71,9 +74,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     Args:
         kinds: Overrides, from a column's name or position to ``"number"``, ``"vector"``,
-            ``"category"``, ``"list"``, ``"text"``, ``"date"``, ``"skip"``, or ``"group"`` for
-            a column that says whose row it is. ``"date:dmy"`` and ``"date:mdy"`` fix the order of
-            day and month, and ``"list:/"`` the separator.
+            ``"category"``, ``"list"``, ``"text"``, ``"image"``, ``"date"``, ``"skip"``, or
+            ``"group"`` for a column that says whose row it is. ``"date:dmy"`` and ``"date:mdy"``
+            fix the order of day and month, and ``"list:/"`` the separator.
         min_count: A word needs this many training rows to get a feature. So does a category or an
             item, in a column that has more than 20.
         max_features: The most words, categories or items of one column; the frequent ones stay.
@@ -82,6 +85,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         keep_text: Pass text columns on as they are, for ``MinCostClassifier`` and
             ``DualEncoder``, which do better with them than with the tf-idf of their words. No
             other model takes that output.
+        keep_images: Pass columns of images or of their files on, for a model with an
+            ``image_model``. File names are relative to the table's ``attrs["folder"]``, which
+            ``mlemb.data.load`` sets, or else to the working directory.
 
     Attributes:
         columns_: Each column's fitted encoding. ``report`` summarises them.
@@ -103,6 +109,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         "max_features": COUNT,
         "sparse_output": either(FLAG, "auto"),
         "keep_text": FLAG,
+        "keep_images": FLAG,
     }
 
     def __init__(
@@ -113,12 +120,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         max_features: int = 20_000,
         sparse_output: bool | str = "auto",
         keep_text: bool = False,
+        keep_images: bool = False,
     ) -> None:
         self.kinds = kinds
         self.min_count = min_count
         self.max_features = max_features
         self.sparse_output = sparse_output
         self.keep_text = keep_text
+        self.keep_images = keep_images
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column's kind and encoding. If that fails, an earlier fit stays as it was.
@@ -142,8 +151,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             if i not in chosen
         }
         kinds = {name: chosen.get(i) or guessed[name] for i, name in enumerate(names)}
-        used = {name: by_name[name] for name in names if kinds[name] not in _SKIPPED}
-        may_group = len(used) > 1 and "group" not in kinds.values()
+        used = {name: by_name[name] for name in names if kinds[name] not in (*_SKIPPED, "image")}
+        images = [name for name in names if kinds[name] == "image"]
+        may_group = len(used) + len(images) * self.keep_images > 1 and "group" not in kinds.values()
         if may_group and (found := table_groups.find(used, guessed, y)):
             kinds[found] = "group"
             warn(
@@ -152,7 +162,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 Option("kinds", {found: guessed[found]}),
             )
         columns = [self._fit_column(name, by_name[name], kinds[name]) for name in names]
-        if not any(column.features for column in columns):
+        has_features = any(column.features for column in columns)
+        if images and not self.keep_images:
+            problem = f"Column {show(images[0])} holds images, which give no feature without "
+            advice = problem, Option("image_model", "facebook/dinov2-small"), _KEEP_IMAGES
+            if not has_features:
+                raise DataError(*advice)
+            warn(*advice)
+        if not has_features:
             found = ", ".join(f"{show(column.name)} ({column.kind})" for column in columns[:8])
             raise DataError(
                 f"No column gives a feature in these {len(table):,} sample(s): {found}. ",
@@ -242,13 +259,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
     def _joined(self, blocks: list[Any]) -> Any:
-        texts = [block for block in blocks if block.ndim == 1]
-        blocks = [block for block in blocks if block.ndim == 2] or [np.zeros((len(texts[0]), 0))]
+        texts, n = [block for block in blocks if block.ndim == 1], blocks[0].shape[0]
+        images = [block for block in blocks if block.ndim == 2 and block.dtype == object]
+        blocks = [block for block in blocks if block.dtype != object] or [np.zeros((n, 0))]
         if self.sparse_output_:
             matrix = sp.hstack([sp.csr_array(block) for block in blocks], "csr")
         else:
             matrix = np.hstack([b if isinstance(b, np.ndarray) else b.toarray() for b in blocks])
-        return Documents(np.column_stack(texts), matrix) if texts else matrix
+        if not (texts or images):
+            return matrix
+        strings = np.column_stack(texts) if texts else np.empty((n, 0), object)
+        return Documents(strings, matrix, np.hstack(images) if images else None)
 
     def _chosen_kinds(self, names: list[str]) -> dict[int, str]:
         """The user's kinds, by position."""
@@ -271,10 +292,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             chosen[position] = kind
         return chosen
 
-    def _fit_column(self, name: str, column: pd.Series, kind: str) -> Encoded | Skipped:
+    def _fit_column(self, name: str, column: pd.Series, kind: str) -> Any:
         kind, _, detail = kind.partition(":")
         if kind in _SKIPPED:
             return Skipped(name, kind, _SKIPPED[kind])
+        if kind == "image":
+            note = "left out: it needs an image model"
+            return Images(name) if self.keep_images else Skipped(name, kind, note)
         if kind in ("number", "date") and _has_few_odd_cells(column):
             kind = "category"
         if kind == "number":

@@ -9,6 +9,7 @@ import pandas as pd
 from mlemb.data.errors import Option, show, show_some, warn
 from mlemb.data.selection import MISSING
 from mlemb.features import table_cells as cells
+from mlemb.features.images import are_images
 
 _NEARLY_ALL = 0.95
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid)$|[a-z](?:Id|ID)$|^(?i:id)[_ ]")
@@ -26,6 +27,8 @@ def guess_kind(name: str, column: pd.Series, *, is_named: bool) -> str:
     """The kind of a column: one that a user may choose, ``"identifier"`` or ``"constant"``."""
     if column.dtype.kind in "biufm" or pd.api.types.infer_dtype(column) in _NUMBERS:
         return _kind_of_numbers(name, cells.numbers(column), is_named)
+    if are_images(column.to_numpy()):
+        return "image"
     if _are_vectors(column):
         return "vector"
     # Whether an identifier repeats shows only in all the rows.

@@ -170,7 +170,7 @@ class TokenFeatures:
 
     def _inputs(self, X: Documents, table: Any, blocks: Iterator[sp.csr_array]) -> Inputs:
         arrays = {} if sp.issparse(table) or not self.n_columns else {"dense": table}
-        if not self.n_texts and len(self.weights) == self.n_buckets:
+        if not self.n_texts and len(self.weights) == self.n_buckets and X.images is None:
             return Inputs(table)
         widths = {"tokens": self.token_width, "terms": self.term_width}
         for name, size in (("tokens", self.n_tokens), ("terms", len(self.weights))):
@@ -184,7 +184,7 @@ class TokenFeatures:
             for name, rows in found.items():
                 arrays[name].indices[at], arrays[name].values[at] = rows.indices, rows.values
         if self.model is not None:
-            arrays["embedding"] = _unit(self.model.embed(X.joined))
+            arrays["embedding"] = _unit(self.model.embed(X.joined, verbose=X.verbose))
         return Inputs(arrays["tokens"] if len(arrays) == 1 else arrays)
 
     def _weighted(self, counts: sp.csr_array) -> sp.csr_array:
@@ -223,7 +223,7 @@ def embed_names(model: "TextModel | None", names: Sequence[Sequence[str]]) -> An
         return None
     (texts, owners), sums = _flat(names), np.zeros((len(names), model.width))
     if len(texts):
-        np.add.at(sums, owners, _unit(model.embed(texts)))
+        np.add.at(sums, owners, _unit(model.embed(texts, verbose=False)))
     return _unit(sums)
 
 

@@ -25,11 +25,13 @@ class Views(TokenFeatures):
         common: Those terms.
         matrix_scaler: Scales the matrix, or None if no member takes it.
         keeps_texts: Whether a member takes the texts.
+        keeps_images: Whether one takes the ``images``, those of the first column.
     """
 
     common: np.ndarray
     matrix_scaler: Features | None
     keeps_texts: bool
+    keeps_images: bool = False
 
     @classmethod
     def extend(
@@ -48,9 +50,8 @@ class Views(TokenFeatures):
         if scaler and scale:
             # A text without a common term is nothing unusual, and has other views.
             scaler = replace(Scaler.fit(_matrix(X, rows, common), weights), expects_empty=True)
-        views = cls(
-            **vars(base), common=common, matrix_scaler=scaler, keeps_texts="texts" in wanted
-        )
+        kept = {"keeps_texts": "texts" in wanted, "keeps_images": X.images is not None}
+        views = cls(**vars(base), common=common, matrix_scaler=scaler, **kept)
         return views, views._extended(X, rows)
 
     def transform(self, X: Documents) -> Inputs:
@@ -59,6 +60,7 @@ class Views(TokenFeatures):
 
     def _extended(self, X: Documents, rows: Inputs) -> Inputs:
         added = {"texts": X.joined} if self.keeps_texts else {}
+        added |= {"images": X.images[:, 0]} if self.keeps_images else {}
         if self.matrix_scaler is not None:
             added["matrix"] = self.matrix_scaler.transform(_matrix(X, rows, self.common))
         return Inputs(rows.arrays | added)

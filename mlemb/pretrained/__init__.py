@@ -1,1 +1,1 @@
-"""Pretrained text models: reading them, embedding texts, and fine-tuning."""
+"""Pretrained text and image models: reading them, embedding, and fine-tuning."""

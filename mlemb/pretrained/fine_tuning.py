@@ -1,7 +1,7 @@
 """Training a pretrained model end to end, under a linear head with one output a label."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -16,71 +16,64 @@ from mlemb import training
 from mlemb.networks.mlp import add_bias
 from mlemb.networks.transformer import Transformer
 from mlemb.pretrained import packing
-from mlemb.pretrained.text_model import TextModel
-from mlemb.pretrained.tokenizer import Tokenizer
+from mlemb.pretrained.model import Pretrained
+from mlemb.training import sharding
 from mlemb.training.data import bucket
 from mlemb.training.loop import Progress
-from mlemb.training.settings import ROUNDS
 
 _HEAD_RATE = 3e-3
 _NAME_SCALE = 1.0
 _WARM_UP = 0.1
 _WEIGHT_DECAY = 0.01
-_LEAST_STEPS = 200
-_MOST_TOKENS_PER_STEP = 4096
+_EPOCHS, _LEAST_STEPS = 3, 200
+_BATCH_SIZE, _MOST_TOKENS_PER_STEP = 32, 4096
 # Every row of a batch is as long as the longest text, which a few outliers must not decide.
 _WHOLE_TEXTS = 0.999
 
 
 class FineTuned(struct.PyTreeNode):
-    """A trained transformer, its head and its tokenizer: all that a prediction needs."""
+    """A trained transformer, its head, and its tokenizer or preprocessor: all that predicts."""
 
-    module: Transformer = struct.field(pytree_node=False)
-    tokenizer: Tokenizer = struct.field(pytree_node=False)
+    module: Any = struct.field(pytree_node=False)
+    reader: Any = struct.field(pytree_node=False)
     params: Any = struct.field(repr=False)
     head: Any = struct.field(repr=False)
     report: training.Report = struct.field(repr=False)
 
-    def tokenize(self, texts: Iterable[str]) -> np.ndarray:
-        """Padded token ids, shape ``(n, length)``."""
-        return self.tokenizer(texts)
-
-    def logits(self, tokens: np.ndarray, *, verbose: bool | str = "auto") -> np.ndarray:
-        """Each label's log odds, shape ``(n, L)``."""
-        vectors = packing.embed(self.module, self.params, np.asarray(tokens), verbose)
+    def logits(self, X: Iterable[Any], *, verbose: bool | str = "auto") -> np.ndarray:
+        """Each label's log odds for texts or images, shape ``(n, L)``."""
+        vectors = packing.embed(self.module, self.params, self.reader, self.reader(X), verbose)
         return vectors @ np.asarray(self.head["kernel"]) + np.asarray(self.head["bias"])
 
 
 class _Task(struct.PyTreeNode):
-    """What the loop needs beside the packed rows.
+    """What a step needs beside its batch.
 
     Attributes:
         module: The transformer.
-        labels: Each text's labels, shape ``[n, L]``.
+        labels: Each row's labels, shape ``[n, L]``.
         weights: How much each of those counts: 1 on average, and 0 if it is unknown.
-        batches: The rows of each step, shape ``[steps, rows]``.
         body_rate: The transformer's learning rate.
     """
 
-    module: Transformer = struct.field(pytree_node=False)
+    module: Any = struct.field(pytree_node=False)
     labels: Any
     weights: Any
-    batches: Any
     body_rate: Any
 
 
 def fine_tune(
-    text_model: TextModel,
-    tokens: np.ndarray,
+    model: Pretrained,
+    X: Iterable[Any],
     labels: np.ndarray,
     weights: np.ndarray | None = None,
     *,
     seed: int,
     verbose: bool | str = "auto",
     label_vectors: np.ndarray | None = None,
-    epochs: float = 3,
-    n_steps: int | None = None,
-    batch_size: int = 32,
+    epochs: float | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
     dtype: str | None = None,
     progress: Progress | None = None,
     data_parallel: bool = False,
@@ -88,77 +81,91 @@ def fine_tune(
     """Minimise the cross-entropy of the known labels with AdamW, on a cosine after a warm-up.
 
     Args:
-        text_model: The pretrained model, which stays as it is.
-        tokens: What its ``tokenize`` returns, shape ``(n, length)``.
+        model: The pretrained model, which stays as it is.
+        X: Its texts or images. Only a batch of the latter is decoded at a time.
         labels: 0, 1, or NaN for unknown, shape ``(n, L)``.
-        weights: How much each text counts.
+        weights: How much each row counts.
         seed: Decides the batches and dropout.
         verbose: Show a progress bar: always, never, or for ``"auto"`` on long fits.
         label_vectors: The embedded label names, shape ``(L, width)``, from which the head starts.
-        epochs: Passes over the texts. Few texts get more, to fill 200 steps.
-        n_steps: The number of steps, in place of ``epochs``.
-        batch_size: Texts a step, on average. Long ones are fewer, to stay within 4,096 tokens.
-        dtype: What training multiplies in, as for ``Transformer``.
-        progress: Called after each of 50 rounds, as by ``training.train``, in place of the bar.
+        epochs: Passes over the rows. None is 3, or as many as fill 200 steps.
+        batch_size: Rows a step, on average. None is 32, or as many as fit in 4,096 tokens.
+        learning_rate: The transformer's highest rate. None is that of the model's ``encoder``.
+        dtype: What training multiplies in, as for the transformer.
+        progress: Called after each step with the steps done and all steps, in place of the bar.
         data_parallel: Spread each batch over all devices and hosts.
 
     Raises:
         FloatingPointError: If training diverged.
     """
-    encoder, rng = text_model.encoder, np.random.default_rng(seed)
-    module, body = encoder.module.clone(normalize=False), encoder.variables["params"]
-    texts = training.TrainingData.create(tokens, labels, weights, raw=True)
-    texts = texts.take(texts.weights > 0)
-    rows = _packed(module, texts.features, rng)
-    batches = _batches(rows, batch_size, epochs, n_steps, rng)
-    counts = (texts.weights / texts.weights.mean())[:, None] * (
-        np.ones_like(texts.labels) if texts.known is None else texts.known
-    )
+    (module, body, reader, _), rng = model._contents, np.random.default_rng(seed)
+    inputs = reader(X)
+    data = training.TrainingData.create(np.arange(len(inputs)), labels, weights, raw=True)
+    data = data.take(data.weights > 0)
+    known = np.ones_like(data.labels) if data.known is None else data.known
+    counts, inputs = (data.weights / data.weights.mean())[:, None] * known, inputs[data.features]
+    if is_text := isinstance(module, Transformer):
+        module = module.clone(normalize=False)
+        rows = _packed(module, inputs, rng)
+        # Tokens that no text has get no gradient, so the optimiser need not pass over their rows.
+        table = np.array(body["tokens"]["embedding"])
+        used, renumbered = np.unique(rows.inputs, return_inverse=True)
+        kept = np.resize(table[used], (bucket(len(used)), module.width))
+        rows, body = rows._replace(inputs=renumbered), body | {"tokens": {"embedding": kept}}
+        trained, length = module.clone(n_tokens=len(kept), dtype=dtype), rows.inputs.shape[1]
+    else:
+        rows = packing.Packed(inputs, None, np.arange(len(inputs))[:, None])
+        trained, length = module.clone(dtype=dtype), body["positions"].shape[1]
 
-    # Tokens that no text has get no gradient, so the optimiser need not pass over their embeddings.
-    table = np.array(body["tokens"]["embedding"])
-    used, renumbered = np.unique(rows.tokens, return_inverse=True)
-    trained = np.resize(table[used], (bucket(len(used)), module.width))
-    rows = rows._replace(tokens=renumbered)
-
-    head = _first_head(texts.labels, counts, text_model.width, label_vectors)
-    params = {"body": body | {"tokens": {"embedding": trained}}, "head": head}
-    data = training.TrainingData(rows, None, None, np.ones(len(rows.texts), np.float32))
-    narrowed = module.clone(n_tokens=len(trained), dtype=dtype)
-    task = _Task(narrowed, texts.labels, counts, batches, encoder.learning_rate)
+    batches = _batches(rows, length, batch_size, epochs, rng)
     settings = training.Settings(
         _HEAD_RATE,
         n_steps=len(batches),
         optimizer=_adamw(len(batches)),
         data_parallel=data_parallel,
     )
+    params = {"body": body, "head": _first_head(data.labels, counts, model.width, label_vectors)}
+    task = _Task(trained, data.labels, counts, learning_rate or model.encoder.learning_rate)
+    key, losses = jax.random.key(seed), []
+    place: Any = sharding.replicate if data_parallel else jax.device_put
+    if data_parallel:
+        sharding.check_hosts_agree(key, data)
+    state, task, settings = place((_start(key, params, settings), task, settings))
     with packing.progress_bar("Fine-tuning", "step", len(batches), verbose) as bar:
-        show = progress or (lambda done, total: bar.update(done - bar.n))
-        key = jax.random.key(seed)
-        result = training.train(key, params, _OBJECTIVE, settings, data, task, progress=show)
-    params, report = jax.device_get(result)
-    if report.diverged:
-        raise FloatingPointError(f"Fine-tuning {text_model.name} diverged. Use it frozen instead.")
-    table[used] = params["body"]["tokens"]["embedding"][: len(used)]
-    body = params["body"] | {"tokens": {"embedding": table}}
-    return FineTuned(module, text_model._contents.tokenizer, body, params["head"], report)
+        for batch in map(rows.take, batches):
+            batch = batch if is_text else batch._replace(inputs=reader.pixels(batch.inputs))
+            # Waiting for a step only now lets its successor's images be decoded meanwhile.
+            if losses and not np.isfinite(losses[-1]):
+                break
+            state, loss = _step(state, settings, place(batch), task)
+            losses.append(loss)
+            progress(len(losses), len(batches)) if progress else bar.update()
+    params, losses = jax.device_get((state.params, losses))
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((params, losses))):
+        raise FloatingPointError(f"Fine-tuning {model.name} diverged. Lower its learning_rate.")
+    if is_text:
+        table[used] = params["body"]["tokens"]["embedding"][: len(used)]
+        params["body"]["tokens"]["embedding"] = table
+    history: Any = {"loss": np.array(losses), "step": np.arange(1, len(losses) + 1)}
+    report = training.Report(history, history["step"][-1], np.False_)
+    return FineTuned(module, reader, params["body"], params["head"], report)
 
 
 def _packed(module: Transformer, tokens: np.ndarray, rng: np.random.Generator) -> packing.Packed:
-    lengths = packing.text_lengths(module, tokens)
+    lengths = (tokens != module.pad_id).sum(1)
     longest = int(np.quantile(lengths, _WHOLE_TEXTS, method="higher"))
     length = min(max(-(-longest // 16) * 16, 32), module.n_positions)
     return packing.pack(tokens, np.minimum(lengths, length), rng.permutation(len(tokens)), length)
 
 
 def _batches(
-    rows: packing.Packed, size: int, epochs: float, n_steps: int | None, rng: np.random.Generator
+    rows: packing.Packed, length: int, size: Any, epochs: Any, rng: np.random.Generator
 ) -> np.ndarray:
     """The rows of each step, going through them all in a new order each epoch."""
-    (n_rows, length), n_texts = rows.tokens.shape, np.sum(rows.texts >= 0)
-    per_step = max(min(round(size * n_rows / n_texts), _MOST_TOKENS_PER_STEP // length, n_rows), 1)
-    # The loop is fastest when its rounds are of one length.
-    n_steps = n_steps or max(round(epochs * n_rows / per_step / ROUNDS) * ROUNDS, _LEAST_STEPS)
+    n_rows, n_owners = len(rows.owners), np.sum(rows.owners >= 0)
+    most = n_rows if size else min(_MOST_TOKENS_PER_STEP // length, n_rows)
+    per_step = max(min(round((size or _BATCH_SIZE) * n_rows / n_owners), most), 1)
+    n_steps = max(round((epochs or _EPOCHS) * n_rows / per_step), 1 if epochs else _LEAST_STEPS)
     order = [rng.permutation(n_rows) for _ in range(-(-n_steps * per_step // n_rows))]
     return np.resize(order, (n_steps, per_step))
 
@@ -175,21 +182,24 @@ def _first_head(labels: np.ndarray, counts: np.ndarray, width: int, vectors: Any
     return {"kernel": kernel, "bias": np.log(prior / (1 - prior), dtype=np.float32)}
 
 
-def _loss(params: Any, task: _Task, batch: training.TrainingData, key: Array) -> tuple[Array, Any]:
-    texts = batch.features.texts.ravel()
-    vectors = packing.encode(task.module, params["body"], batch.features, key)
-    logits = add_bias(
-        vectors.reshape(len(texts), -1) @ params["head"]["kernel"], params["head"]["bias"]
-    )
-    losses = task.weights[texts] * optax.sigmoid_binary_cross_entropy(logits, task.labels[texts])
-    return jnp.mean(losses.sum(1), where=texts >= 0), {}
+def _loss(params: Any, task: _Task, batch: packing.Packed, key: Array) -> tuple[Array, Any]:
+    rows, head = batch.owners.ravel(), params["head"]
+    vectors = packing.encode(task.module, params["body"], batch, key).reshape(len(rows), -1)
+    logits = add_bias(vectors @ head["kernel"], head["bias"])
+    losses = task.weights[rows] * optax.sigmoid_binary_cross_entropy(logits, task.labels[rows])
+    return jnp.mean(losses.sum(1), where=rows >= 0), {}
 
 
 _OBJECTIVE = training.Objective(
-    _loss,
-    draw=lambda key, step, settings, task, weights: task.batches[step],
-    rates=lambda task: {"body": task.body_rate / _HEAD_RATE, "head": 1.0},
+    _loss, rates=lambda task: {"body": task.body_rate / _HEAD_RATE, "head": 1.0}
 )
+_start = jax.jit(training.init)
+
+
+@partial(jax.jit, donate_argnums=0)
+def _step(state: Any, settings: Any, batch: packing.Packed, task: _Task) -> tuple[Any, Array]:
+    state, terms = training.update(state, _OBJECTIVE, settings, batch, task)
+    return state, terms["loss"]
 
 
 @cache

@@ -1,9 +1,11 @@
-"""Packing several texts into each row of a batch.
+"""Batches of one shape, which compile once, and embedding with them.
 
-Hardly any work is then spent on padding, and all batches have one shape, so they compile once.
+Several texts are packed into each row, so that hardly any work is spent on padding.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -20,17 +22,21 @@ _PROGRESS_AFTER_SECONDS = 5
 
 
 class Packed(NamedTuple):
-    """Rows of several texts.
+    """Rows of several texts, or of one image.
 
     Attributes:
-        tokens: Their ids, shape ``[rows, length]``.
-        segments: Each token's slot, from 1, or 0 for padding, shape ``[rows, length]``.
-        texts: The number of the text in each slot, or -1, shape ``[rows, slots]``.
+        inputs: Token ids, shape ``[rows, length]``; or pixels.
+        segments: Each token's slot, from 1, or 0 for padding; None for pixels.
+        owners: The number of the text or image in each slot, or -1, shape ``[rows, slots]``.
     """
 
-    tokens: Any
+    inputs: Any
     segments: Any
-    texts: Any
+    owners: Any
+
+    def take(self, rows: Any) -> "Packed":
+        """Some of the rows."""
+        return jax.tree.map(lambda part: part[rows], self)
 
 
 def pack(tokens: np.ndarray, lengths: np.ndarray, order: np.ndarray, length: int) -> Packed:
@@ -54,43 +60,48 @@ def pack(tokens: np.ndarray, lengths: np.ndarray, order: np.ndarray, length: int
     return Packed(*map(np.stack, zip(*rows, strict=True)))
 
 
-def text_lengths(module: Transformer, tokens: np.ndarray) -> np.ndarray:
-    """The number of tokens of each text, which must be as ``tokenize`` gives them."""
-    if tokens.ndim != 2 or tokens.dtype.kind not in "iu":
-        raise ValueError(f"Pass what tokenize returns, not {tokens.dtype} of shape {tokens.shape}.")
-    is_token = tokens != module.pad_id
-    if np.any((tokens < 0) | (tokens >= module.n_tokens)) or np.any(
-        is_token[:, 1:] > is_token[:, :-1]
-    ):
-        raise ValueError("These ids are from another model's tokenizer.")
-    return is_token.sum(1)
+def embed(module: Any, params: Any, reader: Any, rows: np.ndarray, verbose: Any) -> np.ndarray:
+    """The vector of each text or image, from what the ``reader`` made of them."""
+    is_text = isinstance(module, Transformer)
+    batches = _text_batches(module, rows) if is_text else _image_batches(reader, rows)
+    vectors, params = np.empty((len(rows), module.size), np.float32), jax.device_put(params)
+    started = ((batch.owners, encode(module, params, batch)) for batch in batches)
+    with progress_bar("Embedding", "text" if is_text else "image", len(rows), verbose) as bar:
+        # Looking one batch ahead prepares it while the device is busy.
+        for (owners, found), _ in pairwise(chain(started, [(None, None)])):
+            vectors[owners[owners >= 0]] = np.asarray(found)[owners >= 0]
+            bar.update(np.count_nonzero(owners >= 0))
+    return vectors
 
 
-def embed(module: Transformer, params: Any, tokens: np.ndarray, verbose: bool | str) -> np.ndarray:
-    """The vector of each text. Texts of like length are packed together."""
-    lengths, params = text_lengths(module, tokens), jax.device_put(params)
+def _text_batches(module: Transformer, tokens: np.ndarray) -> Iterator[Packed]:
+    lengths = (tokens != module.pad_id).sum(1)
     # The cost of attention grows with a row's length, so short texts stay in short rows.
     row_lengths = 2 ** np.ceil(np.log2(np.maximum(lengths, _SHORTEST_ROW))).astype(int)
     row_lengths = np.minimum(row_lengths, module.n_positions)
     tokens_per_batch = 512 if jax.default_backend() == "cpu" else 16_384
-    vectors = np.empty((len(tokens), module.width * len(module.pooling)), np.float32)
-    with progress_bar("Embedding", "text", len(tokens), verbose) as bar:
-        for length in np.unique(row_lengths).tolist():
-            packed = pack(tokens, lengths, np.flatnonzero(row_lengths == length), length)
-            size = max(tokens_per_batch // length, 1)
-            for start in range(0, len(packed.texts), size):
-                batch = Packed(*(part[start : start + size] for part in packed))
-                found = np.asarray(encode(module, params, pad_rows(batch, size)))
-                filled = np.nonzero(batch.texts >= 0)
-                vectors[batch.texts[filled]] = found[filled]
-                bar.update(len(filled[0]))
-    return vectors
+    for length in np.unique(row_lengths).tolist():
+        packed = pack(tokens, lengths, np.flatnonzero(row_lengths == length), length)
+        size = max(tokens_per_batch // length, 1)
+        for start in range(0, len(packed.owners), size):
+            yield _padded(packed.take(slice(start, start + size)), size)
+
+
+def _image_batches(reader: Any, images: np.ndarray) -> Iterator[Packed]:
+    size = 4 if jax.default_backend() == "cpu" else 64
+    for start in range(0, len(images), size):
+        which = np.arange(start, min(start + size, len(images)))
+        yield _padded(Packed(reader.pixels(images[which]), None, which[:, None]), size)
+
+
+def _padded(batch: Packed, size: int) -> Packed:
+    return pad_rows(batch, size)._replace(owners=pad_rows(batch.owners + 1, size) - 1)
 
 
 @partial(jax.jit, static_argnames="module")
-def encode(module: Transformer, params: Any, batch: Packed, key: Array | None = None) -> Any:
+def encode(module: Any, params: Any, batch: Packed, key: Array | None = None) -> Any:
     """The vector in each slot, shape ``[rows, slots, d]``. A key means training mode."""
-    arguments = batch.tokens, batch.segments, batch.texts.shape[1], key is not None
+    arguments = batch.inputs, batch.segments, batch.owners.shape[1], key is not None
     rngs = {} if key is None else {"dropout": key}
     return module.apply({"params": params}, *arguments, rngs=rngs, method="packed")
 

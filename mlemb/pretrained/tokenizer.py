@@ -22,15 +22,17 @@ class Tokenizer:
         definition: The text of a ``tokenizer.json`` that neither pads nor cuts.
         pad_id: The token that marks padding.
         max_tokens: The most tokens of a text, with the two that open and close it.
+        prompt: What is put before each text.
     """
 
     definition: str = field(repr=False)
     pad_id: int
     max_tokens: int
+    prompt: str = ""
 
     def __call__(self, texts: Iterable[str]) -> np.ndarray:
         """Padded ids, shape ``(n, length)``. Texts that are too long are cut, with a warning."""
-        texts, rows, n_cut = _checked(texts), [], 0
+        texts, rows, n_cut = [self.prompt + text for text in _checked(texts)], [], 0
         for start in range(0, len(texts), _CHUNK):
             for encoding in _compiled(self.definition).encode_batch(texts[start : start + _CHUNK]):
                 ids = np.array(encoding.ids, np.int32)

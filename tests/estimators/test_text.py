@@ -126,20 +126,30 @@ def test_a_member_of_ones_own_may_read_the_texts():
     assert fitted.predict(NEW, as_names=True) == NEW_TAGS
 
 
-def test_a_frozen_model_is_stored_by_its_name(tiny_bert, tmp_path):
+def test_a_frozen_model_is_stored_by_its_name(tiny_bert, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("mlemb.pretrained.packing._PROGRESS_AFTER_SECONDS", 0)
     folder = shutil.copytree(tiny_bert, tmp_path / "bert")
     members = ["linear", "meanings", "mentions"]
-    fitted = MinCostClassifier(members=members, text_model=folder, random_state=0).fit(TEXTS, TAGS)
+    fitted = MinCostClassifier(members=members, text_model=folder, **QUICK).fit(TEXTS, TAGS)
     # The matrix holds the embeddings in place of the words.
     assert fitted.members_["loss"]["linear"] < 0.6
     mlemb.save(fitted, tmp_path / "m.mlemb")
     loaded = mlemb.load(tmp_path / "m.mlemb")
     np.testing.assert_array_equal(loaded.predict_proba(NEW), fitted.predict_proba(NEW))
+    assert capsys.readouterr().err == ""
+    loaded.set_params(verbose="auto").predict(NEW)
+    assert "Embedding" in capsys.readouterr().err
     shutil.rmtree(folder)
     moved = mlemb.load(tmp_path / "m.mlemb", text_model=tiny_bert)
     assert clone(moved).text_model.name == str(tiny_bert)
     with pytest.raises(OSError, match="bert"):
         mlemb.load(tmp_path / "m.mlemb").predict(NEW)
+
+
+def test_a_frozen_model_that_no_member_reads_is_not_run(tiny_bert, monkeypatch):
+    monkeypatch.delattr(mlemb.TextModel, "embed")
+    fitted = MinCostClassifier(members=["keywords"], text_model=tiny_bert, **QUICK).fit(TEXTS, TAGS)
+    assert fitted.predict(NEW, as_names=True) == NEW_TAGS
 
 
 def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
@@ -160,6 +170,7 @@ def test_a_fine_tuned_model_is_stored_whole(tiny_bert, tmp_path):
     [
         ({"fine_tune": True}, TEXTS, "needs a model to start from"),
         ({"fine_tune": True, "text_model": "x"}, TEXTS[:9], "too few"),
+        ({"fine_tune": {"epoch": 2}}, TEXTS, "a dict with a positive epochs"),
         ({"descriptions": ["a pet"]}, TEXTS, "a dict from label to a text"),
         ({"members": ["meanings"]}, TEXTS, "needs raw text, a frozen text_model"),
         ({"text_model": "x"}, np.eye(120), "needs raw text"),

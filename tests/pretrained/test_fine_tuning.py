@@ -17,11 +17,11 @@ def model(tiny_bert):
 
 
 def fit(model, labels=Y, weights=None, **settings):
-    return fine_tune(model, model.tokenize(TEXTS), labels, weights, seed=0, **settings)
+    return fine_tune(model, TEXTS, labels, weights, seed=0, **settings)
 
 
 def logits(tuned):
-    return tuned.logits(tuned.tokenize(TEXTS))
+    return tuned.logits(TEXTS)
 
 
 def test_it_learns_and_repeats_and_leaves_the_pretrained_model_alone(model, capsys):
@@ -55,11 +55,11 @@ def test_label_names_speak_for_a_label_without_rows(model):
     assert np.corrcoef(logits(tuned)[:, 2], Y[:, 2])[0, 1] > 0.3
 
 
-def test_ids_of_another_tokenizer_are_refused(model):
-    with pytest.raises(ValueError, match="another model's tokenizer"):
-        fine_tune(model, model.tokenize(TEXTS) * 1000, Y, seed=0)
-
-
 def test_label_vectors_of_another_shape_are_refused(model):
     with pytest.raises(ValueError, match="label_vectors must be finite, with shape"):
         fit(model, Y, label_vectors=model.embed(WORDS[:2]))
+
+
+def test_a_rate_that_diverges_is_an_error(model):
+    with pytest.raises(FloatingPointError, match="Lower its learning_rate"):
+        fit(model, learning_rate=1e30)

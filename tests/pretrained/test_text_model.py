@@ -88,6 +88,40 @@ def test_a_model_is_pooled_as_it_says(model, folder, pooling):
     np.testing.assert_allclose(TextModel.load(folder).embed(TEXTS), expected, atol=1e-5)
 
 
+def test_a_default_prompt_and_a_truncation_are_applied(model, folder):
+    own = {"prompts": {"query": "the red ", "other": "a "}, "default_prompt_name": "query"}
+    edit(folder / "config_sentence_transformers.json", **own, truncate_dim=5)
+    states = hidden_states(model, [f"the red {text}" for text in TEXTS])
+    for pools_prompt, first in (True, 0), (False, 3):
+        add_modules(folder, "Pooling", "Normalize", include_prompt=pools_prompt)
+        means, prompted = np.array([s[first:].mean(0) for s in states]), TextModel.load(folder)
+        expected = means / np.linalg.norm(means, axis=1, keepdims=True)
+        np.testing.assert_allclose(prompted.embed(TEXTS), expected[:, :5], atol=1e-5)
+    assert prompted.width == 5
+
+
+@pytest.mark.parametrize("file", ["tokenizer_config.json", "sentence_bert_config.json"])
+def test_either_setting_lowers_the_case(folder, file):
+    flags = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None}
+    edit(
+        folder / "tokenizer.json", normalizer={"type": "BertNormalizer", "lowercase": False} | flags
+    )
+    assert TextModel.load(folder).tokenize(["RED"])[0, 1] == 1
+    edit(folder / file, do_lower_case=True)
+    assert TextModel.load(folder).tokenize(["RED"])[0, 1] == 4
+
+
+def test_a_file_from_before_prompts_embeds_as_it_did(model, folder, tmp_path):
+    own = {"prompts": {"query": "the red "}, "default_prompt_name": "query", "truncate_dim": 5}
+    edit(folder / "config_sentence_transformers.json", **own)
+    holder = mlemb.PLST().fit(np.eye(3), np.eye(3))
+    # Such a file holds these three fields.
+    holder.text_model_ = TextModel(str(folder), None, model.checksum)
+    mlemb.save(holder, path := tmp_path / "model.mlemb")
+    for loaded in mlemb.load(path), mlemb.load(path, text_model=folder):
+        np.testing.assert_array_equal(loaded.text_model_.embed(TEXTS), model.embed(TEXTS))
+
+
 def test_roberta_skips_its_first_positions_and_old_names_are_read(model, folder):
     weights = load_file(folder / "model.safetensors")
     name = "embeddings.position_embeddings.weight"
@@ -142,7 +176,7 @@ def test_what_is_no_list_of_texts_is_refused(model, texts, message):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: edit(f / "config.json", model_type="distilbert"), "is 'distilbert'"),
+        (lambda f: edit(f / "config.json", model_type="deberta"), "is 'deberta'"),
         (lambda f: edit(f / "config.json", position_embedding_type="alibi"), "'alibi'"),
         (lambda f: edit(f / "config.json", auto_map={"AutoModel": "own.Model"}), "code of its own"),
         (lambda f: edit(f / "config.json", num_hidden_layers=2), "lacks 'encoder.layer.1"),

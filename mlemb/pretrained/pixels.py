@@ -1,0 +1,149 @@
+"""From image files to the pixels that a viewer shows, in the size that a model takes."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlemb._extras import require
+from mlemb.data.errors import DataError
+from mlemb.pretrained.packing import progress_bar
+
+# Some of Pillow's other formats start a program, such as Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")
+# A thinner image would be huge once its short side had the model's size.
+_MOST_ELONGATED = 1000
+_THREADS, _LISTED = min(os.cpu_count() or 1, 8), 5
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """A model's own way of bringing images to one size.
+
+    Attributes:
+        size: The width and height that an image is resized to, or else its shorter side.
+        crop: The width and height of the middle part that is then kept.
+        resample: Pillow's number for the filter.
+    """
+
+    size: Any
+    crop: tuple[int, int]
+    resample: int
+
+    def __call__(self, images: Iterable[Any]) -> np.ndarray:
+        """The checked images, which stand for their pixels until a batch needs those."""
+        return checked(images)[0]
+
+    def pixels(self, images: np.ndarray) -> np.ndarray:
+        """The RGB bytes of checked images, shape ``(n, height, width, 3)``."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            found = list(pool.map(self._resized, images))
+        return np.array(found, np.uint8).reshape(-1, *self.crop[::-1], 3)
+
+    def _resized(self, source: Any) -> np.ndarray:
+        with _opened(source) as image:
+            image, size = _as_shown(image), self.size
+        if isinstance(size, int):
+            size = [int(size * side / min(image.size)) for side in image.size]
+        left, top = ((whole - kept) // 2 for whole, kept in zip(size, self.crop, strict=True))
+        box = left, top, left + self.crop[0], top + self.crop[1]
+        return np.asarray(image.resize(size, self.resample).crop(box))
+
+
+def checked(images: Iterable[Any], verbose: bool | str = False) -> tuple[np.ndarray, list[bytes]]:
+    """The images as a vector, and a digest of each. Refuses those that cannot be decoded."""
+    require("PIL", "images")
+    if not isinstance(images, Iterable) or isinstance(images, str | bytes):
+        raise ValueError("Pass a list of images or of their files, such as [image].")
+    if getattr(images, "ndim", 1) not in (1, 4):
+        raise ValueError(f"Pass a list or one column of images, not the shape {np.shape(images)}.")
+    sources = np.fromiter(images, object)
+    keys = [each if isinstance(each, str | os.PathLike) else id(each) for each in sources]
+    distinct, found = dict(zip(keys, sources, strict=True)), {}
+    with (
+        ThreadPoolExecutor(_THREADS) as pool,
+        progress_bar("Checking", "image", len(distinct), verbose and "auto") as bar,
+    ):
+        for key, result in zip(distinct, pool.map(_digest, distinct.values()), strict=True):
+            found[key] = result
+            bar.update()
+    problems = [
+        f"row {row}{'' if isinstance(key, int) else f', {os.fspath(key)!r:.300}'}: {found[key]}"
+        for row, key in enumerate(keys)
+        if isinstance(found[key], Exception)
+    ]
+    if problems:
+        count = f"{len(problems):,} of {len(keys):,} images cannot be read"
+        raise DataError(f"{count}: {'; '.join(problems[:_LISTED])}")
+    return sources, [found[key] for key in keys]
+
+
+def _digest(source: Any) -> Any:
+    """What tells this image from others, or else what is wrong with it."""
+    try:
+        with _opened(source) as image:
+            if not isinstance(source, str | os.PathLike):
+                shown = _as_shown(image)
+                return hashlib.sha256(f"{shown.size}".encode() + shown.tobytes()).digest()
+            # A JPEG shows its damage at an eighth of its size too, in less time.
+            image.draft(None, (1, 1))
+            _as_shown(image)
+        with Path(source).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except Exception as error:  # Each of Pillow's decoders has errors of its own.
+        return error.with_traceback(None)
+
+
+@contextmanager
+def _opened(source: Any) -> Iterator[Any]:
+    """An image of a tolerable size, which is not decoded yet."""
+    from PIL import Image
+
+    if is_file := isinstance(source, str | os.PathLike) and source != "":
+        if not Path(source).is_file():
+            is_address = "://" in os.fspath(source)
+            raise ValueError("addresses are never fetched" if is_address else "no such file")
+        image = Image.open(
+            source, formats=[*{*_FORMATS} & {*Image.registered_extensions().values()}]
+        )
+    elif isinstance(source, np.ndarray):
+        if source.dtype not in (np.uint8, np.uint16) or source.ndim < 2:
+            raise ValueError(f"pixels must be rows of uint8, not {source.dtype} {source.shape}")
+        image = Image.fromarray(source)
+    elif not isinstance(image := source, Image.Image):
+        raise ValueError(f"{source!r:.60} is neither an image nor a file's name")
+    try:
+        (short, long), most = sorted(image.size), Image.MAX_IMAGE_PIXELS or np.inf
+        if short * long > most or long >= _MOST_ELONGATED * short:
+            raise ValueError(
+                f"its {image.width:,} by {image.height:,} pixels are past the limit of {most:,} "
+                f"pixels, with sides within {_MOST_ELONGATED:,} to 1"
+            )
+        yield image
+    finally:
+        if is_file:
+            image.close()
+
+
+def _as_shown(image: Any) -> Any:
+    """A copy in RGB: upright, with 8 bits a colour, and on white where it is transparent."""
+    from PIL import Image, ImageCms, ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion would clip all but the darkest values to white.
+        grey = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(np.nan_to_num(grey).round().clip(0, 255).astype(np.uint8))
+    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        screen = ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
