@@ -152,6 +152,13 @@ def tiny_bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    """The folder of a two-layer DINOv2 with random weights, which tells colours apart."""
+    tiny = runpy.run_path(str(Path(__file__).parent / "tests" / "pretrained" / "tiny.py"))
+    return tiny["write_dino"](tmp_path_factory.mktemp("tiny-dino"))
+
+
+@pytest.fixture(scope="session")
 def minilm():
     """The smallest real text model."""
     try:

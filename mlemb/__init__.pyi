@@ -32,6 +32,7 @@ from .features.table_encoder import TableEncoder as TableEncoder
 from .persistence import ModelFileError as ModelFileError
 from .persistence import load as load
 from .persistence import save as save
+from .pretrained.image_model import ImageModel as ImageModel
 from .pretrained.text_model import TextModel as TextModel
 from .rules import Rules as Rules
 

@@ -182,7 +182,8 @@ def usual_members(size: Size) -> tuple[list[str], str]:
     for_matrix = ["kernel", "network"] * bool(size.n_columns or size.has_embedding)
     for_matrix += ["boosting", "forest"] * bool(size.n_columns)
     if not size.has_text:
-        return for_matrix, f"Each of {size.n_labels:,} labels is scored for every row of numbers."
+        members = ["transformer"] * size.fine_tunes + for_matrix
+        return members, f"Each of {size.n_labels:,} labels is scored for every row of numbers."
     for_names = ["mentions"] * size.has_names + ["meanings"] * (size.has_names & size.has_embedding)
     members = [*["transformer"] * size.fine_tunes, "ngrams", *for_names, *for_matrix, "keywords"]
     return members, f"Each of {size.n_labels:,} labels is scored for every text."

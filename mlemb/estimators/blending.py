@@ -1,6 +1,7 @@
 """From ``MinCostClassifier``'s settings and checked rows to its plan, features and members."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,11 @@ from mlemb.estimators import naming, texts
 from mlemb.features import Features
 from mlemb.features.documents import Documents
 from mlemb.features.inputs import Inputs
-from mlemb.features.tokens import TokenFeatures, as_matrix, embed_names
+from mlemb.features.tokens import TokenFeatures, as_matrix
 from mlemb.features.views import Views
 from mlemb.members import Kernel, Member, Sample, duplicates, label_vectors
 from mlemb.members.choice import choose
 from mlemb.members.names import Match, Names
-from mlemb.members.tuned import Tuned
 
 _FEWEST_GROUPS = 4
 # The log odds that a whole name in the text and a cosine of 1 are taken to add, before any fit.
@@ -28,7 +28,7 @@ _NEEDS = {
     "keywords": "raw text",
     "mentions": "raw text, and labels with names or descriptions",
     "meanings": "raw text, a frozen text_model, and labels with names or descriptions",
-    "transformer": "raw text, a text_model, and fine_tune=True",
+    "transformer": "a text_model or an image_model, and fine_tune=True",
     "dual": "labels that are all known",
     "index": "'dual' beside it, and raw text or sparse rows",
     "names": "'dual' beside it, and raw text",
@@ -47,7 +47,8 @@ def given_members(model: Any) -> dict[str, Any] | None:
 def fit(model: Any, sample: Sample, started: float) -> tuple[Features, fitting.Fitted]:
     """Plan and fit the blend. Sets ``plan_``, ``descriptions_`` and ``text_model_``."""
     model.descriptions_ = naming.describe(model._label_names, model.descriptions)
-    model.text_model_ = texts.load(model.text_model, model.fine_tune, len(sample.weights))
+    texts.check_tuning(model, len(sample.weights))
+    model.text_model_ = texts.load(model.text_model)
     size = _size(model, sample)
     model.plan_, members = _planned(model, size, started)
     if model.plan_.n_rows < len(sample.weights):
@@ -96,7 +97,9 @@ def _with_names(sample: Sample, descriptions: list[list[str]]) -> Sample:
     texts = np.full((len(named), X.texts.shape[1]), "", object)
     texts[:, 0] = [descriptions[label][-1] for label in named]
     return Sample(
-        Documents(np.vstack([X.texts, texts]), np.zeros((len(X.texts) + len(named), 0))),
+        replace(
+            X, texts=np.vstack([X.texts, texts]), table=np.zeros((len(X.texts) + len(named), 0))
+        ),
         np.vstack([sample.labels, np.equal.outer(named, np.arange(len(descriptions)))]),
         np.append(sample.weights, np.full(len(named), np.median(sample.weights))),
         np.append(sample.positions, np.full(len(named), -1)),
@@ -146,8 +149,8 @@ def _planned(model: Any, size: Size, started: float) -> tuple[Plan, dict[str, An
 
 def _size(model: Any, sample: Sample) -> Size:
     X, (n, n_labels) = sample.X, sample.labels.shape
-    has_text = isinstance(X, Documents)
-    table = X.table if has_text else X
+    table = X.table if isinstance(X, Documents) else X
+    has_text = isinstance(X, Documents) and X.texts.shape[1] > 0
     return Size(
         n_rows=n,
         n_labels=n_labels,
@@ -169,7 +172,9 @@ def _read(model: Any, sample: Sample, members: dict[str, Any]) -> tuple[Any, Any
         features = model.fit_features(sample)
         return features, features.transform(X)
     X = X if isinstance(X, Documents) else Documents.of_numbers(X)
-    frozen = None if model.fine_tune else model.text_model_
+    # A frozen model is run only for a member that reads its embeddings.
+    is_read = not members.keys() <= {"ngrams", "keywords", "mentions"}
+    frozen = model.text_model_ if is_read and not model.fine_tune else None
     options: dict[str, Any] = {"scale": model.scale, "model": frozen, "keep_terms": True}
     with model._progress("reading") as progress:
         features, rows = TokenFeatures.fit_transform(
@@ -191,7 +196,4 @@ def _made(model: Any, member: Any, names: Any) -> Any:
         return member
     if member in _MATCHES:
         return Match(names, *_MATCHES[member])
-    vectors = (
-        embed_names(model.text_model_, model.descriptions_) if all(model.descriptions_) else None
-    )
-    return Tuned(model.text_model_, vectors, model.verbose, bool(model.data_parallel))
+    return texts.tuned(model)

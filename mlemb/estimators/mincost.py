@@ -68,7 +68,10 @@ class MinCostClassifier(CostSensitive):
         rules: ``mlemb.Rules`` that all probabilities and predictions obey.
         text_model: For raw text, a pretrained model whose embeddings join the n-grams: its name on
             Hugging Face, its folder, or a ``TextModel``.
-        fine_tune: Train that model on the texts, in place of keeping it frozen.
+        image_model: For images, a pretrained model whose embeddings are features: its name on
+            Hugging Face, its folder, or an ``ImageModel``.
+        fine_tune: Train the text model, or without one the image model. A dict in place of True
+            sets any of ``epochs``, ``batch_size`` and ``learning_rate``.
         descriptions: For raw text, a dict that says in words what some labels mean, in one text
             or several. The others go by their names.
         time_limit: About the most seconds that a fit may take. It gives up folds, members and
@@ -115,7 +118,8 @@ class MinCostClassifier(CostSensitive):
     data_parallel: bool = False
     rules: Any = None
     text_model: Any = None
-    fine_tune: bool = False
+    image_model: Any = None
+    fine_tune: Any = False
     descriptions: Any = None
     time_limit: float | None = None
     keep_rows: bool = False
@@ -340,11 +344,11 @@ class MinCostClassifier(CostSensitive):
         return found[0] if method == "predict" else found
 
     def _check_features(self, X: Any, fitted: Features | None) -> Any:
+        X = texts.embed_images(self, X, fitted)
         if isinstance(fitted, TokenFeatures) or bool(getattr(fitted, "n_texts", 0)):
             return texts.as_rows(self, X, fitted)
         if fitted is None and (documents := as_documents(X)) is not None:
-            self.n_features_in_ = documents.shape[1]
-            return documents
+            return texts.as_rows(self, documents, None)
         X = super()._check_features(X, fitted)
         if fitted is None:
             texts.refuse_without_text(vars(self))

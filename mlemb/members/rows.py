@@ -120,7 +120,7 @@ def view(x: Any, member: Any) -> Any:
     """What a member in JAX takes of the arrays of raw text. Other rows have only one form."""
     if not (isinstance(x, dict) and hasattr(member, "view")):
         return x
-    return x.get(member.view, {name: part for name, part in x.items() if name != "texts"})
+    return x.get(member.view, {k: v for k, v in x.items() if k not in ("texts", "images")})
 
 
 def host_view(X: Any, name: str | None) -> Any:

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,6 @@ from mlemb.functional import costs
 from mlemb.persistence import schema
 from mlemb.persistence.archive import ModelFileError, Reader
 from mlemb.persistence.encoding import is_fitted_name
-from mlemb.pretrained.text_model import TextModel
 
 
 def array_name(index: int) -> str:
@@ -25,17 +25,20 @@ def array_name(index: int) -> str:
 
 
 class Decoder:
-    """The inverse of ``Encoder``, given the file and the user's own estimators and functions."""
+    """The inverse of ``Encoder``, given the file and the user's own estimators and functions.
+
+    ``copies`` are the user's copies of pretrained models, by their tag.
+    """
 
     def __init__(
         self,
         reader: Reader,
         estimators: list[Any],
         functions: Mapping[str, Any],
-        text_model: TextModel | None = None,
+        copies: Mapping[str, Any] | None = None,
     ) -> None:
         self._reader, self._estimators, self._functions = reader, estimators, functions
-        self._text_model = text_model
+        self._copies = copies or {}
         # An array that a file mentions many times takes its memory once.
         self._array = cache(reader.array)
 
@@ -78,13 +81,17 @@ class Decoder:
                 return self._functions[node["name"]]
             case "own_estimator":
                 return self._estimators[node["index"]]
-            case "text_model" if self._text_model is not None:
-                if self._text_model.checksum != node["fields"]["checksum"]:
+            case tag if tag in self._copies:
+                copy = self._copies[tag]
+                stored = self._construct(type(copy), node["fields"])
+                if copy.checksum != stored.checksum:
                     raise ModelFileError(
-                        f"it was fitted with the text model {show(node['fields']['name'])}, and "
-                        f"{self._text_model.name} has other files. Pass a copy of the same one"
+                        f"it was fitted with the {tag.replace('_', ' ')} {show(stored.name)}, and "
+                        f"{copy.name} has other files. Pass a copy of the same one"
                     )
-                return self._text_model
+                # The settings that the model was fitted with stay.
+                moved = replace(stored, name=copy.name, revision=copy.revision)
+                return copy if moved == copy else moved
             case tag if tag in schema.RECORDS:
                 names = schema.field_names(tag)
                 fields = {names.get(key, key): part for key, part in node["fields"].items()}

@@ -8,6 +8,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from mlemb.estimators import texts
 from mlemb.estimators.any_model import last_step
 from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.triage import Triage
@@ -17,6 +18,7 @@ from mlemb.persistence.archive import ModelFileError
 from mlemb.persistence.decoding import Decoder, array_name
 from mlemb.persistence.encoding import Encoder, own_encoder
 from mlemb.persistence.upgrade import upgraded
+from mlemb.pretrained.image_model import ImageModel
 from mlemb.pretrained.text_model import TextModel
 from mlemb.training.data import pad_rows
 
@@ -54,6 +56,7 @@ def load(
     *,
     trusted: Collection[str] = (),
     text_model: TextModel | str | os.PathLike[str] | None = None,
+    image_model: ImageModel | str | os.PathLike[str] | None = None,
     **functions: Any,
 ) -> Any:
     """Read a model that ``save`` wrote. Without ``trusted``, nothing in the file can run code.
@@ -63,6 +66,7 @@ def load(
         trusted: If the model has your own scikit-learn estimators, the names of the types that
             skops may rebuild. The error lists them; pass them only for a file that you trust.
         text_model: Another copy of the model's frozen text model, by its folder or its name.
+        image_model: The same for its image model.
         **functions: Your own ``cost``, ``delta``, ``optimizer`` or ``encoder`` module, if the model
             was fitted with it.
 
@@ -73,19 +77,22 @@ def load(
         raise ModelFileError(
             "trusted must be a list of type names. Load without it, and the error lists them."
         )
-    if not isinstance(text_model, TextModel | None):
-        text_model = TextModel.load(text_model)
+    given = {
+        "text_model": texts.load(text_model),
+        "image_model": texts.load(image_model, ImageModel),
+    }
+    copies = {name: copy for name, copy in given.items() if copy is not None}
     with archive.reading(Path(path)) as reader:
         reader.check_whole()
         content = reader.json(_MODEL)
         own.check_given(content["needs"], trusted, functions)
         estimators = own.unpack(reader, trusted) if content["needs"]["types"] else []
-        decode = Decoder(reader, estimators, functions, text_model).decode
+        decode = Decoder(reader, estimators, functions, copies).decode
         model = decode(upgraded(content["model"], reader.version, decode))
         if type(last_step(model)) not in schema.ESTIMATORS.values():
             raise ModelFileError("it is damaged: it holds no estimator")
-        if text_model is not None:
-            _adopt(text_model, model)
+        for name, copy in copies.items():
+            _adopt(name, copy, model)
         reader.bytes(_METADATA)  # Damage anywhere in a file should come to light.
     _check_encoder(last_step(model))
     return model
@@ -97,15 +104,16 @@ def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
         return dict(reader.json(_METADATA))
 
 
-def _adopt(text_model: TextModel, model: Any) -> None:
+def _adopt(name: str, copy: Any, model: Any) -> None:
     """Let a clone of the model find the copy too."""
     if isinstance(last := last_step(model), Triage):
-        _adopt(text_model, last.estimator_)
+        _adopt(name, copy, last.estimator_)
         last = last_step(last.estimator)
-    elif getattr(last, "text_model_", None) is None:
-        raise ModelFileError("it was fitted without a text model, and so takes no copy of one")
-    if hasattr(last, "text_model"):
-        last.text_model = text_model
+    elif getattr(last, f"{name}_", None) is None:
+        kind = {"text_model": "a text model", "image_model": "an image model"}[name]
+        raise ModelFileError(f"it was fitted without {kind}, and so takes no copy of one")
+    if hasattr(last, name):
+        setattr(last, name, copy)
 
 
 def _check_model(model: Any) -> None:

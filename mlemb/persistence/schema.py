@@ -22,6 +22,7 @@ from mlemb import (
     BinaryRelevance,
     DualEncoder,
     FaCLE,
+    ImageModel,
     LMkNN,
     MinCostClassifier,
     MLkNN,
@@ -36,7 +37,7 @@ from mlemb._settings import OPTIMIZERS
 from mlemb.blend import calibration, plan
 from mlemb.estimators import decoders, fit, inputs, least_cost
 from mlemb.estimators.cost_embedding import DELTAS
-from mlemb.features import scaling, table_columns, tokens, views
+from mlemb.features import images, scaling, table_columns, tokens, views
 from mlemb.functional import costs, sparse
 from mlemb.members import (
     boosting,
@@ -70,9 +71,10 @@ from mlemb.methods import (
     tsle,
 )
 from mlemb.methods.mincost import joint, reranker, stack
-from mlemb.networks.transformer import Transformer
+from mlemb.networks.transformer import Transformer, VisionTransformer
 from mlemb.persistence.upgrade import retired
 from mlemb.pretrained.fine_tuning import FineTuned
+from mlemb.pretrained.pixels import Preprocessor
 from mlemb.pretrained.tokenizer import Tokenizer
 
 ESTIMATORS: dict[str, type] = {
@@ -93,6 +95,7 @@ ESTIMATORS: dict[str, type] = {
 """Stored as their settings and their public fitted attributes, among them ``fit_``."""
 
 _LINEAR = "view C weights intercepts floor"
+_LAYERS = "n_layers n_heads width inner_width epsilon dropout attention_dropout dtype"
 _STACK = "members n_labels regression reranker by_name offsets is_new"
 _TOKENS = "n_texts n_columns n_buckets weights tokens n_used token_width term_width scaler model"
 RECORDS: dict[str, tuple[type, str]] = {
@@ -159,10 +162,11 @@ RECORDS: dict[str, tuple[type, str]] = {
         kernel_ridge.Model,
         "points coefficients intercept gamma penalty manhattan scales columns slopes",
     ),
+    "image_model": (ImageModel, "name revision checksum"),
     "lmknn.config": (lmknn.Config, "l2 ridge training n_components n_neighbors exact_neighbors"),
     "lmknn.model": (lmknn.Model, "config regression projection voters report"),
     "member.boosting": (boosting.Boosting, "trees values labels base"),
-    "member.transformer": (tuned.Tuned, "model label_vectors verbose data_parallel"),
+    "member.transformer": (tuned.Tuned, "model label_vectors verbose data_parallel settings reads"),
     "member.forest": (forest.Forest, "trees prior shares floor smoothing"),
     "member.kernels": (kernel.Kernel, "gammas n_landmarks keep_rows models floor"),
     "member.keyword_svm": (linear.KeywordSvm, _LINEAR),
@@ -181,6 +185,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "ngrams": (retired.NGrams, "kind terms idf length reach"),
     "open_decoding.weigher": (open_decoding.Weigher, "sets slopes intercept"),
     "plst.model": (plst.Model, "directions mean regression"),
+    "preprocessor": (Preprocessor, "size crop resample"),
     "retired.duplicates": (retired.Duplicates, "projection points counts radius view"),
     "retired.shortlist": (
         retired.Shortlist,
@@ -193,15 +198,16 @@ RECORDS: dict[str, tuple[type, str]] = {
     "sparse_rows": (sparse.SparseRows, "indices values n_features"),
     "table.category": (table_columns.Category, "name values has_other n_buckets"),
     "table.date": (table_columns.Date, "name day_first parts medians marks_missing"),
+    "table.images": (images.Images, "name"),
     "table.list": (table_columns.Items, "name separator items n_buckets"),
     "table.number": (table_columns.Number, "name median marks_missing decimal unit"),
     "table.raw_text": (table_columns.RawText, "name"),
     "table.skipped": (table_columns.Skipped, "name kind note"),
     "table.text": (table_columns.Text, "name words idf n_buckets"),
     "table.vector": (table_columns.Vector, "name medians marks_missing"),
-    "text_model": (TextModel, "name revision checksum"),
+    "text_model": (TextModel, "name revision checksum prompt truncate_dim do_lower_case"),
     "token_features": (tokens.TokenFeatures, _TOKENS),
-    "tokenizer": (Tokenizer, "definition pad_id max_tokens"),
+    "tokenizer": (Tokenizer, "definition pad_id max_tokens prompt"),
     "training.data": (training.TrainingData, "features labels known weights extras"),
     "training.report": (training.Report, "history best_step diverged"),
     "training.settings": (
@@ -211,8 +217,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "training.table": (training.Table, "vectors squares rate"),
     "transformer": (
         Transformer,
-        "n_tokens n_positions n_layers n_heads width inner_width pad_id epsilon dropout "
-        "attention_dropout pooling normalize dtype",
+        f"{_LAYERS} n_tokens n_positions pad_id pooling normalize is_relative n_unpooled "
+        "truncate_dim",
     ),
     "tsle.config": (
         tsle.Config,
@@ -222,7 +228,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "tsle.model": (tsle.Model, "config params threshold never_empty report"),
     "unscaled": (scaling.Unscaled, ""),
-    "views": (views.Views, f"{_TOKENS} common matrix_scaler keeps_texts"),
+    "views": (views.Views, f"{_TOKENS} common matrix_scaler keeps_texts keeps_images"),
+    "vision_transformer": (VisionTransformer, f"{_LAYERS} patch_size mean deviation"),
 }
 """Dataclasses, with a key for each field."""
 

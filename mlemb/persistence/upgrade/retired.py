@@ -104,7 +104,7 @@ class NGramFeatures:
         }
         own = [unit_rows(w[:, kept]) for w, kept in zip(words, self.in_matrix, strict=True)]
         if self.model is not None:
-            views["embeddings"], *_ = own = [self.model.embed(X.joined)]
+            views["embeddings"], *_ = own = [self.model.embed(X.joined, verbose=X.verbose)]
             views["meanings"] = normalize(own[0] - (0 if self.center is None else self.center))
         views["matrix"] = self.scaler.transform(side_by_side([X.table, *own]))
         views["identity"] = _digests(X.joined, views["matrix"][:, : self.n_others])
