@@ -25,6 +25,7 @@ def assert_same_scores(a, b, X):
     np.testing.assert_allclose(a.decision_function(X), b.decision_function(X), atol=1e-5)
 
 
+@pytest.mark.plumbing("mincost", "facle", "tsle", "mlknn")
 def test_the_public_checks_pass(name, small):
     assert "learns from raw features" in mlemb.check(small(name))
 

@@ -41,7 +41,7 @@ def assert_same_fit(job, a, b):
     chex.assert_trees_all_close(outcome(job, a), outcome(job, b), rtol=1e-3, atol=1e-3)
 
 
-# mlemb.check compares a batch with a single fit for every method, but with one set of numbers.
+# mlemb.check compares a batch with a single fit too, but with one set of numbers.
 @pytest.mark.plumbing("clems", "dual", "lmknn")
 def test_one_vmapped_program_equals_separate_fits(job):
     # Where a gradient is truly 0, Adam's usual epsilon turns its rounding error into a full step.
