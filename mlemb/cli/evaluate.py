@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     formats = [name for name in tables.FORMATS if name != "csv"]
     add("--format", choices=formats, default="terminal", help="all but terminal imply --all")
-    options.add(parser, "model source --labels --cost --rules --text-model --json --quiet --plugin")
+    options.add(parser, "model source --labels --cost --rules --text-model --image-model")
+    options.add(parser, "--json --quiet --plugin")
 
 
 def main(*, json: bool, format: str, all: bool, **given: Any) -> None:

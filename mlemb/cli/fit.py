@@ -4,6 +4,7 @@ Examples:
   mlemb fit films.csv --labels Genre -o films.mlemb
   mlemb fit survey.xlsx --labels last:6 --kind zip=category --cost hamming -o survey.mlemb
   mlemb fit tickets.csv --labels tags --text-model sentence-transformers/all-MiniLM-L6-v2 -o t.mlemb
+  mlemb fit photos.csv --labels tags --image-model facebook/dinov2-small -o photos.mlemb
   mlemb fit scene --part train --method facle --set alpha=0.5 -o scene.mlemb
 """
 
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add(parser, "source --labels --kind --groups")
     add("--method", metavar="NAME", help=f"mincost by default: {', '.join(METHODS)}, or a plug-in")
     add("--time-limit", type=float, metavar="SECONDS", help="trade accuracy for time (mincost)")
-    options.add(parser, "--cost --rules --set --text-model")
+    options.add(parser, "--cost --rules --set --text-model --image-model")
     tuning = "train the pretrained model too; or --set 'fine_tune={epochs=5, batch_size=32}'"
     add("--fine-tune", action="store_true", help=tuning)
     trial = "rows on which a second fit measures methods but mincost (default: 0.2; 0 for none)"

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="CSV", help="default: standard output")
     add("--top", type=shared.count, metavar="K", help="how many to list (default: 50)")
     add("--id", metavar="COLUMN", help="a column to copy to the output; it is no feature")
-    options.add(parser, "source --labels --kind --groups --set --text-model --descriptions")
-    options.add(parser, "--seed --json --quiet --plugin")
+    options.add(parser, "source --labels --kind --groups --set --text-model --image-model")
+    options.add(parser, "--descriptions --seed --json --quiet --plugin")
 
 
 def main(*, json: bool, output: str | None = None, **given: Any) -> None:

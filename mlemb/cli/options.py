@@ -24,6 +24,7 @@ def _kind(text: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
+_PRETRAINED = "a model on Hugging Face, or its folder; for a saved model, another copy of its own"
 _READING: dict[str, dict[str, Any]] = {
     "--separator": {"metavar": "CHAR", "help": "what separates the fields, such as ';' or tab"},
     "--decimal": {"metavar": "CHAR", "help": "the decimal mark: . or ,"},
@@ -55,8 +56,8 @@ _COMMON: dict[str, dict[str, Any]] = {
         "action": _Assign,
         "dest": "kinds",
         "metavar": "COLUMN=KIND",
-        "help": "take a column for a number, vector, category, list, text, date, date:dmy or "
-        "date:mdy, or skip it; may be repeated",
+        "help": "take a column for a number, vector, category, list, text, image, date, "
+        "date:dmy or date:mdy, or skip it; may be repeated",
     },
     "--set": {
         "type": shared.setting,
@@ -70,11 +71,8 @@ _COMMON: dict[str, dict[str, Any]] = {
         "or a CSV file of prices (default: f1, or that of the saved model)"
     },
     "--rules": {"metavar": "FILE", "help": "TOML with implies and excludes, or XML"},
-    "--text-model": {
-        "metavar": "NAME",
-        "help": "a pretrained model on Hugging Face, or its folder; for a saved model, another "
-        "copy of its own",
-    },
+    "--text-model": {"metavar": "NAME", "help": f"for text, {_PRETRAINED}"},
+    "--image-model": {"metavar": "NAME", "help": f"for a column of image files, {_PRETRAINED}"},
     "--descriptions": {
         "metavar": "FILE",
         "help": "a table with a column label, and one or more columns of descriptions",

@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     either = parser.add_mutually_exclusive_group().add_argument
     either("--json", action="store_true", help="print one JSON document in place of CSV")
     either("--jsonl", action="store_true", help="write JSON Lines, as -o NAME.jsonl does")
-    options.add(parser, "model source --cost --rules --text-model --quiet --plugin")
+    options.add(parser, "model source --cost --rules --text-model --image-model")
+    options.add(parser, "--quiet --plugin")
 
 
 def main(*, json: bool, output: str | None = None, **given: Any) -> None:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--training", metavar="FILE", help="the rows to compare it with (default: those of DATA)")
     add("--top", type=shared.count, metavar="K", help="how many of each (default: 5)")
-    options.add(parser, "model source --rules --text-model --json --plugin")
+    options.add(parser, "model source --rules --text-model --image-model --json --plugin")
 
 
 def main(*, json: bool, **given: Any) -> None:

@@ -19,9 +19,11 @@ from mlemb.estimators.any_model import label_scores, last_step
 from mlemb.estimators.base import MultiLabelClassifier
 from mlemb.estimators.inputs import AsGiven
 from mlemb.estimators.label_checks import check_labels
+from mlemb.estimators.pipeline import features_of
 from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count
 from mlemb.features.documents import as_strings
+from mlemb.features.images import located
 from mlemb.features.inputs import Inputs
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.features.terms import TOKEN
@@ -126,7 +128,7 @@ def _like(row: Any, X: Any) -> Any:
 
 def _scaled(model: Any, X: Any) -> Any:
     if isinstance(model, Pipeline):
-        return _scaled(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+        return _scaled(model[-1], features_of(model, X))
     if isinstance(model.fit_.features, AsGiven):
         raise ValueError("reasons needs columns or words, which an encoder's inputs do not have.")
     features = model._features(X)
@@ -157,7 +159,10 @@ def _changes(model: Any, row: Any, X: Any) -> Iterator[tuple[Any, Any, Any]]:
             for word, rest in _without_each_word(value):
                 yield name, word, partial(_with_values, row, name, [rest])
         else:
-            yield name, value, partial(_with_values, row, name, X[name].iloc[picks].array)
+            others = X[name].iloc[picks]
+            # The two tables may lie in different folders.
+            others = located(others)[:, 0] if kinds.get(str(name)) == "image" else others.array
+            yield name, value, partial(_with_values, row, name, others)
 
 
 def _kinds(model: Any) -> dict[str, str]:

@@ -44,10 +44,10 @@ class DatasetModel:
     encoding: str | None = None
 
     @classmethod
-    def read(cls, file: File, **copies: Any) -> Self:
-        """Open a model file. ``copies`` of its pretrained models are as in ``mlemb.load``."""
-        path = as_path(file)
-        metadata, model = persistence.read_metadata(path), cls(persistence.load(path, **copies), {})
+    def read(cls, file: File, text_model: Any = None, image_model: Any = None) -> Self:
+        """Open a model file, perhaps with other copies of its pretrained models."""
+        metadata = persistence.read_metadata(path := as_path(file))
+        model = cls(persistence.load(path, text_model=text_model, image_model=image_model), {})
         layout = metadata.get("layout") or model._own_layout()
         if not isinstance(layout, dict) or not layout.get("label_names"):
             raise ValueError(
@@ -59,9 +59,9 @@ class DatasetModel:
         return cls(model.estimator, layout, metadata.get("encoding"))
 
     @classmethod
-    def for_file(cls, file: File, options: Mapping[str, Any], rules: Any, **copies: Any) -> Self:
+    def for_file(cls, file: File, options: Mapping[str, Any], rules: Any, *copies: Any) -> Self:
         """Open a model that is to predict a file with these options, under these rules if any."""
-        model = cls.read(file, **copies)
+        model = cls.read(file, *copies)
         if rules is not None:
             model.check_request(rules=rules)
             model.classifier.set_params(rules=as_rules(rules))

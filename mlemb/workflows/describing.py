@@ -48,7 +48,7 @@ def describe(
 
 def _columns(table: pd.DataFrame, kinds: Mapping[str, str] | None) -> list[dict[str, Any]]:
     try:
-        return list(TableEncoder(kinds).fit(table).report().to_dict("records"))
+        return list(TableEncoder(kinds, keep_images=True).fit(table).report().to_dict("records"))
     except ValueError as error:
         if kinds:
             raise

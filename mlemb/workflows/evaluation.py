@@ -39,6 +39,7 @@ def evaluate(
     rules: Any = None,
     k: Sequence[int] = (),
     text_model: Any = None,
+    image_model: Any = None,
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def evaluate(
     path = outputs.checked(report, [source, model, options.get("labels")]) if report else None
     if path and path.suffix.lower() not in (".html", ".htm"):
         raise DataError(Option("report"), " is a web page, so its name must end in .html.")
-    opened = DatasetModel.for_file(model, options, rules, text_model=text_model)
+    opened = DatasetModel.for_file(model, options, rules, text_model, image_model)
     labels, cost = opened.labels, inputs.read_cost(cost)
     opened.check_request(cost=cost)
     # Labels that the model lacks follow its own.

@@ -24,6 +24,7 @@ def reasons(
     top: int = 5,
     rules: Any = None,
     text_model: Any = None,
+    image_model: Any = None,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Each label's ``decision``, ``score``, ``features`` and ``similar`` rows, for one row.
@@ -37,9 +38,10 @@ def reasons(
         top: The most features, and the most similar rows.
         rules: As in ``predict``.
         text_model: As in ``predict``.
+        image_model: As in ``predict``.
         **options: For ``mlemb.data.load``, and for both files.
     """
-    opened = DatasetModel.for_file(model, options, rules, text_model=text_model)
+    opened = DatasetModel.for_file(model, options, rules, text_model, image_model)
     data = read_rows(source, **options, like=opened.like())
     if not 1 <= row <= (n := data.Y.shape[0]):
         raise DataError(Option("row"), f" must be from 1 to {n:,}, the rows of {data.name}.")

@@ -36,6 +36,7 @@ def fit(
     rules: Any = None,
     time_limit: float | None = None,
     text_model: Any = None,
+    image_model: Any = None,
     fine_tune: bool | Mapping[str, Any] = False,
     descriptions: Any = None,
     precision: float | None = None,
@@ -54,11 +55,12 @@ def fit(
         source: The training rows.
         output: The model file. It gets no wider permissions than the files that it is made from.
         method: A method's name.
-        settings: Its parameters. The next six are among them, and an error if it lacks them.
+        settings: Its parameters. The next seven are among them, and an error if it lacks them.
         cost: A cost, its name, a TOML table or a file of prices. By default F1.
         rules: ``mlemb.Rules``, or a file of them. By default those that the data declare.
         time_limit: The seconds that the fit may take.
         text_model: A pretrained model for raw text.
+        image_model: One for a column of image files, named relative to the table's folder.
         fine_tune: Train that model too: True, or its ``epochs``, ``batch_size``, ``learning_rate``.
         descriptions: What the labels mean, or a file that says so.
         precision: With this or one of the next two, a ``Triage`` is fitted around the model.
@@ -85,6 +87,7 @@ def fit(
         rules=rules,
         time_limit=time_limit,
         text_model=text_model,
+        image_model=image_model,
         fine_tune=fine_tune or None,
         descriptions=inputs.described(descriptions),
     )
@@ -163,6 +166,7 @@ def fit_dataset(
     else:
         # Even a complete matrix gets the encoder, since a later file may have gaps.
         encoder = TableEncoder(dict(kinds) or None, keep_text=reads_text(classifier))
+        encoder.set_params(keep_images=settings.get("image_model") is not None)
         model, X = make_pipeline(encoder, classifier), data.X
     if promises:
         model = Triage(model, random_state=settings.get("random_state") or 0, **promises)

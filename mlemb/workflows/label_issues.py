@@ -19,6 +19,7 @@ def issues(
     id: str | None = None,
     settings: Mapping[str, Any] | None = None,
     text_model: Any = None,
+    image_model: Any = None,
     descriptions: Any = None,
     kinds: Mapping[str, str] | None = None,
     groups: str | None = None,
@@ -33,8 +34,9 @@ def issues(
     """
     if output is not None:
         output = outputs.checked(output, [source, options.get("labels"), descriptions])
-    for_text = {"text_model": text_model, "descriptions": inputs.described(descriptions)}
-    classifier = new_classifier("mincost", settings or {}, seed, **for_text)
+    given = {"text_model": text_model, "image_model": image_model}
+    given["descriptions"] = inputs.described(descriptions)
+    classifier = new_classifier("mincost", settings or {}, seed, **given)
     if id is not None:
         as_text = options.get("text_columns") or ()
         as_text = as_text.split(",") if isinstance(as_text, str) else as_text

@@ -59,8 +59,9 @@ def _told(
     group = [numbered(table[name]) for name, kind in kinds.items() if kind == "group"]
     owners = group[0] if group else pd.util.hash_pandas_object(pd.DataFrame(keys), False).to_numpy()
     share = y.sum(0) / known.sum(0)
-    for name, key in keys.items():
-        order = np.argsort(key, kind="stable")
+    # The name of an image's file may well tell its labels, but no model sees that.
+    for name in [name for name in keys if kinds[name] != "image"]:
+        order = np.argsort(keys[name], kind="stable")
         a, b = order[:-1], order[1:]
         counted = known[a] & known[b] & (owners[a] != owners[b])[:, None]
         by_chance = 2 * share * (1 - share) * counted.sum(0)

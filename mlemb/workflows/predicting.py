@@ -37,6 +37,7 @@ def predict(
     cost: Any = None,
     rules: Any = None,
     text_model: Any = None,
+    image_model: Any = None,
     jsonl: bool = False,
     keep_rows: bool = False,
     progress: bool = False,
@@ -56,6 +57,7 @@ def predict(
         cost: What to predict for, in place of the model's cost; see ``fit``.
         rules: What to obey, in place of the model's rules; see ``fit``.
         text_model: Another copy of the model's frozen text model.
+        image_model: The same for its image model.
         jsonl: Write JSON Lines, as for a name that ends in ``.jsonl``.
         keep_rows: Return the rows even though they are written.
         progress: Report on standard error.
@@ -69,7 +71,7 @@ def predict(
     if suffix in _NOT_CSV.split():
         raise DataError(Option("output"), f" is written as CSV or .jsonl, not as {suffix}.")
     jsonl, keep_rows = jsonl or suffix in (".jsonl", ".ndjson"), keep_rows or path is None
-    opened = DatasetModel.for_file(model, options, rules, text_model=text_model)
+    opened = DatasetModel.for_file(model, options, rules, text_model, image_model)
     cost, rows, n_rows = inputs.read_cost(cost), [], 0
     with writing(path) if path else nullcontext() as file:
         for data, copied, places in _blocks(opened, source, ids, options):

@@ -1,0 +1,46 @@
+"""A column of image files on the command line."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+FIT = 'fit train/photos.csv --labels tags -o m.mlemb --set members=["linear"]'
+
+
+@pytest.fixture
+def photos(run):
+    """Two folders whose files have the same names. Each label is a colour that is on."""
+    rng, names = np.random.default_rng(0), np.array(["blue", "green", "red"])
+    for folder, n in {"train": 100, "test": 10}.items():
+        Path(folder, "img").mkdir(parents=True)
+        Y = np.array([[0, 0, 1], [0, 1, 0], [1, 0, 1], [1, 1, 0]])[rng.integers(4, size=n)]
+        files = [f"img/{i}.png" for i in range(n)]
+        for file, y in zip(files, Y, strict=True):
+            pixels = y[None, None] * 150 + rng.integers(0, 100, (16, 20, 3))
+            Image.fromarray(pixels.astype("u1")).save(Path(folder, file))
+        table = pd.DataFrame({"photo": files, "tags": ["|".join(names[y == 1]) for y in Y]})
+        table.to_csv(f"{folder}/photos.csv", index=False)
+    return table
+
+
+def test_every_command_finds_the_files_beside_its_table(run, photos, tiny_dino):
+    assert "--image-model facebook/dinov2-small" in run(FIT).error
+    assert (
+        run("describe test/photos.csv --labels tags --json").json["columns"][0]["kind"] == "image"
+    )
+    shutil.copytree(tiny_dino, "dino")
+    assert run(f"{FIT} --image-model dino --json").json["held_out"]["f1"] > 0.9
+    Path("dino").rename("copy")
+    given = "m.mlemb test/photos.csv --image-model copy --json"
+    rows = run(f"predict {given} --id photo").json["rows"]
+    assert [
+        [row["id"]["photo"], "|".join(row["labels"])] for row in rows
+    ] == photos.to_numpy().tolist()
+    assert run(f"evaluate {given}").json["costs"]["subset"] == 0
+    first, *_ = run(f"reasons {given} --row 1 --training train/photos.csv").json
+    assert first["features"][0]["effect"] > 0.1
+    assert first["similar"][0]["given"] == 1
