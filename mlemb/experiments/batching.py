@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Hashable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -17,7 +17,6 @@ from mlemb.training.compiling import loop_options
 _BY_RUN = PartitionSpec("runs")
 # A batch stores nothing until all of it is done, and waits for its slowest run.
 _RUNS_PER_CPU, _RUNS_PER_ACCELERATOR = 8, 64
-_ASSUMED_MEMORY = 2**33
 
 
 def structure(job: Job) -> Hashable:
@@ -31,7 +30,7 @@ def structure(job: Job) -> Hashable:
 
 def fingerprint(job: Job) -> str:
     """Equal for jobs of one structure that give the same model."""
-    return digest(jax.tree.leaves((job.seed, job.config, job.data, job.validation)))
+    return digest(jax.tree.leaves(_arguments(job)))
 
 
 class Batcher:
@@ -44,16 +43,17 @@ class Batcher:
 
     def __init__(self, jobs: Sequence[Job], most: int | None = None) -> None:
         by_place = list(zip(*map(_leaves, jobs), strict=True))
-        self._shapes = [_largest_shape(leaves) for leaves in by_place]
+        self._shapes = [tuple(map(max, zip(*map(np.shape, a), strict=True))) for a in by_place]
         # Rows that all jobs have are held once, and not once a job.
         self._shared = tuple(
-            len(jobs) > 1 and each[0].ndim > 1 and all(are_equal(a, each[0]) for a in each)
-            for each in by_place
+            bool(rest) and a.ndim > 1 and all(b is a or np.array_equal(a, b) for b in rest)
+            for a, *rest in by_place
         )
-        self._tree = jax.tree.structure(_arguments(jobs[0]))
+        tree = jax.tree.structure(_arguments(jobs[0]))
         devices = jax.local_devices()[: min(len(jobs), most or len(jobs))]
         mesh, on_cpu = Mesh(np.array(devices), ("runs",)), devices[0].platform == "cpu"
-        self._shardings = [NamedSharding(mesh, _spec(is_shared)) for is_shared in self._shared]
+        specs = [PartitionSpec() if shared else _BY_RUN for shared in self._shared]
+        self._shardings = [NamedSharding(mesh, spec) for spec in specs]
         # Under vmap a run that stops early still costs every step, and a CPU has no lanes to spare.
         in_turn = on_cpu and jobs[0].validation is not None
         each = most // len(devices) if most else _RUNS_PER_CPU if on_cpu else _RUNS_PER_ACCELERATOR
@@ -61,14 +61,10 @@ class Batcher:
             each = _shard_size(len(jobs), len(devices), each)
             self.size = each * len(devices)
             inputs = tuple(
-                jax.ShapeDtypeStruct(
-                    (self.size,) * (not shared) + shape, leaves[0].dtype, sharding=at
-                )
-                for shape, leaves, shared, at in zip(
-                    self._shapes, by_place, self._shared, self._shardings, strict=True
-                )
+                jax.ShapeDtypeStruct((self.size,) * len(at.spec) + shape, a[0].dtype, sharding=at)
+                for shape, a, at in zip(self._shapes, by_place, self._shardings, strict=True)
             )
-            self._program = _compile(jobs[0].fit, mesh, self._tree, inputs, self._shared, in_turn)
+            self._program = _compile(jobs[0].fit, tree, inputs, in_turn)
             needed, budget = _bytes_per_device(self._program), device_budget()
             if needed <= budget or each == 1:
                 break
@@ -84,15 +80,6 @@ class Batcher:
         return [jax.tree.map(lambda leaf, i=i: leaf[i, ...], models) for i in range(len(jobs))]
 
 
-def are_equal(a: Any, b: Any) -> bool:
-    """Whether two dense or sparse arrays hold the same."""
-    if a is b or type(a) is not type(b) or not hasattr(a, "dtype"):
-        return a is b
-    if (a.shape, a.dtype) != (b.shape, b.dtype):
-        return False
-    return not (a != b).nnz if hasattr(a, "nnz") else bool(np.array_equal(a, b))
-
-
 def device_budget() -> int:
     """The bytes that a batch may take on each device."""
     devices = jax.local_devices()
@@ -101,13 +88,11 @@ def device_budget() -> int:
     return host_budget() // len(devices)
 
 
-@cache
 def host_budget() -> int:
     """The bytes that waiting jobs, or a batch on the CPU, may take: an eighth of the memory."""
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
-    except (AttributeError, ValueError, OSError):
-        return _ASSUMED_MEMORY // 8
+    if not hasattr(os, "sysconf"):
+        return 2**30
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
 
 
 def _shard_size(n_jobs: int, n_devices: int, most: int) -> int:
@@ -117,37 +102,23 @@ def _shard_size(n_jobs: int, n_devices: int, most: int) -> int:
 
 
 @lru_cache(maxsize=16)
-def _compile(
-    fit: Any,
-    mesh: Mesh,
-    tree: Any,
-    inputs: tuple[Any, ...],
-    shared: tuple[bool, ...],
-    in_turn: bool,
-) -> Any:
+def _compile(fit: Any, tree: Any, inputs: tuple[Any, ...], in_turn: bool) -> Any:
+    mesh, specs = inputs[0].sharding.mesh, tuple(each.sharding.spec for each in inputs)
+
     def fit_batch(*leaves: Any) -> Any:
         def fit_one(own: list[Any]) -> Any:
             mixed = (a if b is None else b for a, b in zip(leaves, own, strict=True))
             seed, *arguments = jax.tree.unflatten(tree, mixed)
             return fit(jax.random.key(seed), *arguments)
 
-        own = [None if is_shared else a for a, is_shared in zip(leaves, shared, strict=True)]
+        own = [a if spec == _BY_RUN else None for a, spec in zip(leaves, specs, strict=True)]
         return jax.lax.map(fit_one, own) if in_turn else jax.vmap(fit_one)(own)
 
     # With shard_map no device waits for another inside the training loop.
-    specs = tuple(map(_spec, shared))
     sharded = jax.shard_map(
         fit_batch, mesh=mesh, in_specs=specs, out_specs=_BY_RUN, check_vma=False
     )
     return jax.jit(sharded).lower(*inputs).compile(loop_options())
-
-
-def _spec(is_shared: bool) -> PartitionSpec:
-    return PartitionSpec() if is_shared else _BY_RUN
-
-
-def _largest_shape(leaves: Sequence[np.ndarray]) -> tuple[int, ...]:
-    return tuple(map(max, zip(*(leaf.shape for leaf in leaves), strict=True)))
 
 
 def _bytes_per_device(program: Any) -> int:

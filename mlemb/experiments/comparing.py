@@ -42,8 +42,8 @@ def compare(
         batch_size: The most runs in one compiled batch.
         progress: Report on standard error. Failed runs are always reported.
         **options: The fields of ``Experiment``, where ``datasets`` and a config's ``methods`` are
-            the names to keep; ``test`` and ``labels`` for the data; and ``settings`` for every
-            method that has them.
+            the names to keep; ``test``, ``labels``, ``columns`` and ``drop`` for the data; and
+            ``settings`` for every method that has them.
 
     Returns:
         The results, and the rankings by measure.
@@ -76,20 +76,20 @@ def _experiment(
     methods: Sequence[Any] | None = None,
     datasets: Sequence[str] | None = None,
     test: Any = None,
-    labels: Any = None,
     settings: Mapping[str, Any] | None = None,
     **fields: Any,
 ) -> Experiment:
+    options = {name: fields.pop(name, None) for name in ("labels", "columns", "drop")}
+    options = {name: value for name, value in options.items() if value is not None}
     if test is not None or "n_folds" in fields:
         fields.setdefault("protocol", "kfold" if test is None else "given")
     if any(str(source).lower().endswith(".toml") for source in sources):
-        if len(sources) > 1 or test is not None or labels is not None:
-            raise ValueError("A config names its own data: give no others, no test and no labels.")
+        if len(sources) > 1 or test is not None or options:
+            raise ValueError("A config names its own data: give no other file, labels or columns.")
         experiment = editing.select(read_config(sources[0]), datasets, methods)
         return editing.override(experiment, settings or {}, **fields)
     if test is not None and len(sources) > 1:
         raise ValueError("A test file goes with one training file.")
-    options = {} if labels is None else {"labels": labels}
     data = [Data(source, test=test, options=options) for source in sources]
     experiment = Experiment(data, _USUAL_METHODS if methods is None else methods, **fields)
     return editing.override(editing.select(experiment, datasets), settings or {})

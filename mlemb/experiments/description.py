@@ -4,15 +4,26 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mlemb._settings import COUNT, FLAG, SHARE, Rule, check_fields, either
 from mlemb.data import files
 
 _TEXT: Rule = (lambda v: isinstance(v, str), "text")
 _TABLE: Rule = (lambda v: isinstance(v, Mapping), "a table")
+_LIST: Rule = (lambda v: isinstance(v, tuple), "a list")
+_SOME: Rule = (lambda v: isinstance(v, tuple) and bool(v), "a list that is not empty")
+_NUMBERS: Rule = (
+    lambda v: _SOME[0](v) and all(type(each) is int and each >= 0 for each in v),
+    "a list of whole numbers from 0 up",
+)
+_GRID: Rule = (
+    lambda v: _TABLE[0](v) and all(map(_SOME[0], v.values())),
+    "a table in which each value must be a list that is not empty",
+)
 _FUNCTION: Rule = (lambda v: callable(v) or isinstance(v, str), "a function or its import path")
 
 
@@ -77,15 +88,12 @@ class Method:
     datasets: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        check_fields(self, label=_TEXT, settings=_TABLE, grid=_TABLE, sweep=_TABLE)
-        check_fields(self, paper=FLAG, tune_threshold=FLAG, batched=FLAG)
-        check_fields(self, hide_labels=SHARE, hide_as=_one_of("unknown", "zero"))
-        for name in ("grid", "sweep"):
-            _set(self, **{name: {k: _some(k, v) for k, v in getattr(self, name).items()}})
+        _freeze(self, "grid", "sweep", "datasets")
+        check_fields(self, label=_TEXT, settings=_TABLE, grid=_GRID, sweep=_GRID)
+        check_fields(self, paper=FLAG, tune_threshold=FLAG, batched=FLAG, hide_labels=SHARE)
+        check_fields(self, hide_as=_one_of("unknown", "zero"), datasets=either(_LIST, None))
         if twice := self.grid.keys() & self.sweep.keys():
             raise ValueError(f"{min(twice)!r} is in both the grid and the sweep.")
-        if self.datasets is not None:
-            _set(self, datasets=_many("datasets", self.datasets))
         named = self.estimator if isinstance(self.estimator, str) else type(self.estimator).__name__
         _set(self, label=self.label or named.replace(":", ".").rpartition(".")[2])
 
@@ -148,18 +156,18 @@ class Experiment:
     n_folds: int = 5
 
     def __post_init__(self) -> None:
-        datasets, methods = _some("datasets", self.datasets), _some("methods", self.methods)
+        _freeze(self, "datasets", "methods", "costs", "metrics", "splits", "seeds")
+        check_fields(self, datasets=_SOME, methods=_SOME, costs=_LIST, metrics=_LIST)
+        check_fields(self, seeds=_NUMBERS, splits=either(_NUMBERS, None))
+        check_fields(self, protocol=_one_of("facle", "tsle", "kfold", "given"))
+        check_fields(self, n_folds=(lambda v: COUNT[0](v) and v > 1, "a whole number above 1"))
         _set(
             self,
-            datasets=tuple(data if isinstance(data, Data) else Data(data) for data in datasets),
-            methods=tuple(each if isinstance(each, Method) else Method(each) for each in methods),
-            costs=_many("costs", self.costs),
-            metrics=_many("metrics", self.metrics),
-            seeds=_numbers("seeds", self.seeds),
-            splits=None if self.splits is None else _numbers("splits", self.splits),
+            datasets=tuple(d if isinstance(d, Data) else Data(d) for d in self.datasets),
+            methods=tuple(m if isinstance(m, Method) else Method(m) for m in self.methods),
         )
-        check_fields(self, protocol=_one_of("facle", "tsle", "kfold", "given"))
-        _require(_is_whole(self.n_folds, 2), "n_folds", "a whole number above 1", self.n_folds)
+        require_distinct("seed", self.seeds)
+        require_distinct("split", self.split_numbers)
         if not self.costs and not self.metrics:
             raise ValueError("There is nothing to measure: give a cost or a metric.")
         require_distinct("data set", [data.name for data in self.datasets])
@@ -193,29 +201,15 @@ def _set(frozen: Any, **values: Any) -> None:
         object.__setattr__(frozen, name, value)
 
 
-def _require(fine: bool, name: str, expected: str, value: Any) -> None:
-    if not fine:
-        raise ValueError(f"{name} must be {expected}, but it is {value!r}.")
+def _freeze(frozen: Any, *names: str) -> None:
+    """Turn the lists, ranges and arrays in these fields into tuples."""
 
+    def listed(values: Any) -> Any:
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            return values
+        return tuple(int(each) if isinstance(each, np.integer) else each for each in values)
 
-def _is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def _many(name: str, values: Any) -> tuple[Any, ...]:
-    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-    _require(is_list, name, "a list", values)
-    return tuple(values)
-
-
-def _some(name: str, values: Any) -> tuple[Any, ...]:
-    values = _many(name, values)
-    _require(bool(values), name, "a list that is not empty", list(values))
-    return values
-
-
-def _numbers(name: str, values: Any) -> tuple[int, ...]:
-    values = _some(name, values)
-    _require(all(_is_whole(v, 0) for v in values), name, "whole numbers from 0 up", list(values))
-    require_distinct(name.removesuffix("s"), values)
-    return tuple(map(int, values))
+    for name in names:
+        if isinstance(value := getattr(frozen, name), Mapping):
+            value = {key: listed(values) for key, values in value.items()}
+        _set(frozen, **{name: listed(value)})

@@ -15,6 +15,7 @@ from mlemb.data.errors import one_line
 from mlemb.estimators.any_model import take
 from mlemb.estimators.base import DivergenceError, MultiLabelClassifier, PendingFit
 from mlemb.experiments import batching
+from mlemb.experiments.identity import digest
 from mlemb.experiments.planning import Run
 from mlemb.experiments.scoring import Part, score
 from mlemb.experiments.timing import Stopwatch
@@ -54,14 +55,14 @@ class Attempt:
                 else:
                     self.estimator.fit(X, Y)
 
-    def share_arrays(self, other: "Attempt") -> None:
-        """Let go of each array that another waiting fit has too."""
+    def share_arrays(self, pool: dict[str, Any]) -> None:
+        """Let go of each array that the pool has too, and add the others to it."""
+
+        def shared(leaf: Any) -> Any:
+            return pool.setdefault(digest(leaf), leaf) if np.ndim(leaf) > 1 else leaf
+
         assert self.plan is not None
-        assert other.plan is not None
-        own, structure = jax.tree.flatten(self.plan[1:])
-        theirs = [leaf for leaf in jax.tree.leaves(other.plan[1:]) if np.ndim(leaf) > 1]
-        shared = [next((b for b in theirs if batching.are_equal(a, b)), a) for a in own]
-        self.plan = PendingFit(self.plan.features, *jax.tree.unflatten(structure, shared))
+        self.plan = PendingFit(self.plan.features, *jax.tree.map(shared, self.plan[1:]))
 
     def finish(self) -> tuple[Run, dict[str, Any]]:
         """Do the rest, with the job unless a batch has done it, and let go of the estimator."""
@@ -121,7 +122,7 @@ def carry_out(
 ) -> Iterator[tuple[Run, dict[str, Any]]]:
     """Yield each run with its outcome as soon as it has one. ``most`` caps a batch."""
     waiting: list[Attempt] = []
-    held = 0
+    pool: dict[str, Any] = {}
     for run in runs:
         fit = Attempt(run, keep_models)
         fit.begin()
@@ -129,16 +130,11 @@ def carry_out(
         if not is_batched or fit.estimator.callback is not None:
             yield fit.finish()
             continue
-        for other in waiting[-1:]:
-            fit.share_arrays(other)
+        fit.share_arrays(pool)
         waiting.append(fit)
-        # The sample holds the same rows as a job once more, in up to twice the precision.
-        earlier = [leaf for each in waiting[-2:-1] for leaf in jax.tree.leaves(each.job.data)]
-        own = (a for a in jax.tree.leaves(fit.job.data) if not any(a is b for b in earlier))
-        held += 3 * sum(leaf.nbytes for leaf in own)
-        if held > batching.host_budget():
+        if 8 * sum(each.size for each in pool.values()) > batching.host_budget():
             yield from _in_groups(waiting, most)
-            waiting, held = [], 0
+            waiting, pool = [], {}
     yield from _in_groups(waiting, most)
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.stats import rankdata
 
 from mlemb.experiments.description import Experiment, Metric, require_distinct
 from mlemb.functional import costs, metrics
+from mlemb.functional.metrics._shared import ordered
 from mlemb.workflows.building import imported
 
 _OF_SETS = {
@@ -68,8 +68,7 @@ class Measure:
                 raise ValueError(f"The metric {self.name!r} must return one number.")
             return float(value)
         if self.kind == "scores":
-            # In float32, which the metrics use, probabilities close to 1 would tie.
-            output = rankdata(output, "dense").reshape(output.shape)
+            output = ordered(output)
         options = self.options
         if self.function is metrics.propensity_precision_at_k:
             options = options | {"propensities": metrics.label_propensities(training)}

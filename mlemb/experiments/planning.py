@@ -17,9 +17,8 @@ from mlemb.data import Dataset
 from mlemb.estimators.any_model import named_like, reads_text, seeded
 from mlemb.experiments import protocols
 from mlemb.experiments.description import Experiment, Method, require_distinct
-from mlemb.experiments.identity import describe, digest
+from mlemb.experiments.identity import UNVERSIONED, describe, digest
 from mlemb.experiments.measures import Measure, measures_of
-from mlemb.experiments.sources import UNVERSIONED
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.functional import costs
 from mlemb.rules import Rules

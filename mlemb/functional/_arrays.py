@@ -55,13 +55,6 @@ def known_labels(y_true: ArrayLike, where: ArrayLike | None) -> tuple[Array, Arr
     return jnp.where(known, y_true.astype(float), 0), known.astype(float)
 
 
-def without_overflow(value: Any) -> Any:
-    """Turn Python's and NumPy's integers into floats if they are beyond JAX's 32 bits."""
-    is_wide = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu"
-    overflows = (is_wide or isinstance(value, int)) and np.any(abs(value) >= 2**31)
-    return value * 1.0 if overflows else value
-
-
 def keeps_bfloat16(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Compute in full precision, and give floats back as bfloat16 if all that came in were.
 

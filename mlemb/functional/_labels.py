@@ -1,5 +1,7 @@
 """Label matrices in every form that the primitives take, as floats of 0 and 1."""
 
+from itertools import chain
+from numbers import Integral
 from typing import Any
 
 import chex
@@ -30,6 +32,32 @@ def dense(matrix: Any) -> Any:
     # A table of nullable columns gives objects, and only the table can turn its NA into NaN.
     is_nullable = array.dtype == object and hasattr(matrix, "astype")
     return np.asarray(matrix.astype(float)) if is_nullable else array
+
+
+def from_ids(y_true: Any, n_labels: int, *, or_more: bool = False) -> Any:
+    """Lists of label ids as ``SparseRows``. Whatever can be a matrix of the labels stays as it is.
+
+    With ``or_more``, ``n_labels`` is only the least number of labels.
+    """
+    if not isinstance(y_true, list | tuple) or not all(map(_are_ids, y_true)):
+        return y_true
+    ids, widths = np.array([*chain(*y_true)], int), np.array([*map(len, y_true)])
+    is_wide = widths >= n_labels if or_more else widths == n_labels
+    if len(set(widths)) <= 1 and is_wide.all() and np.all(ids <= 1):
+        return y_true
+    n_labels = max(n_labels, or_more * (int(ids.max(initial=0)) + 1))
+    if len(outside := ids[(ids < 0) | (ids >= n_labels)]):
+        raise ValueError(f"Label ids must be from 0 to {n_labels - 1}, but one is {outside[0]}.")
+    filled = np.arange(max(widths.max(), 1)) < widths[:, None]
+    indices = np.zeros(filled.shape, np.int32)
+    indices[filled] = ids
+    return SparseRows(indices, filled.astype(np.float32), n_labels)
+
+
+def _are_ids(row: Any) -> bool:
+    is_list = isinstance(row, list | tuple | set | np.ndarray)
+    is_whole = is_list and all(isinstance(v, Integral) and not isinstance(v, bool) for v in row)
+    return is_whole and len(set(row)) == len(row)
 
 
 def label_names(y_true: Any, *others: Any) -> Any:
@@ -78,9 +106,9 @@ def weighted_labels(
 ) -> tuple[Array, Array, Array, Array]:
     """Checked labels, outputs and mask ``[n, L]``, and row weights: 0 where no label is known."""
     label_names(y_true, output, where)
-    y_true, known = checked_labels(y_true, where)
     output = jnp.asarray(dense(output), float)
-    chex.assert_rank(y_true, 2)
+    chex.assert_rank(output, 2)
+    y_true, known = checked_labels(from_ids(y_true, output.shape[1]), where)
     chex.assert_equal_shape([y_true, output])
     return y_true, output, known, row_weights(sample_weight, known.any(1))
 

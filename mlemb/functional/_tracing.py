@@ -8,8 +8,8 @@ the operations.
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jax.experimental import checkify
 from jax.extend import core
 from jax.tree_util import Partial
 
-from mlemb.functional._arrays import is_traced, without_overflow
+from mlemb.functional._arrays import is_traced
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -45,12 +45,12 @@ class Program:
     source: Any = dataclasses.field(compare=False)
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Traced:
     """What ``trace`` returns: a callable pytree. A function of scalars applies elementwise."""
 
-    program: Program
+    program: Program = dataclasses.field(metadata={"static": True})
     arrays: tuple[Any, ...]
 
     def __call__(self, *arguments: Any) -> Array:
@@ -62,15 +62,6 @@ class Traced:
         floats = [jnp.asarray(each, jaxpr.invars[-1].aval.dtype) for each in arguments]
         return run(*floats) if any(self.program.shapes) else jnp.vectorize(run)(*floats)
 
-    def tree_flatten(self) -> tuple[Any, Program]:
-        """The arrays, and the program."""
-        return self.arrays, self.program
-
-    @classmethod
-    def tree_unflatten(cls, program: Program, arrays: Any) -> Self:
-        """The inverse of ``tree_flatten``."""
-        return cls(program, tuple(arrays))
-
     def __reduce__(self) -> tuple[Any, ...]:
         # A jaxpr cannot be pickled.
         program = self.program
@@ -80,6 +71,13 @@ class Traced:
 def _unpickled(source: Any, shapes: Shapes, checksum: str, arrays: tuple[Any, ...]) -> Traced:
     now = trace(source, shapes)
     return Traced(now.program, arrays) if now.program.checksum == checksum else now
+
+
+def without_overflow(value: Any) -> Any:
+    """Turn Python's and NumPy's integers into floats if they are beyond JAX's 32 bits."""
+    is_wide = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu"
+    overflows = (is_wide or isinstance(value, int)) and np.any(abs(value) >= 2**31)
+    return value * 1.0 if overflows else value
 
 
 def as_pytree(function: Callable[..., Any]) -> Any:
@@ -147,35 +145,29 @@ def _count_program(checksum: str) -> None:
         jax.clear_caches()
 
 
-def _inner(equation: Any) -> Iterator[Any]:
-    """The jaxprs inside an equation, such as the branches of a ``cond``."""
-    kinds = (core.Jaxpr, core.ClosedJaxpr)
-    return (each for each in jax.tree.leaves(dict(equation.params)) if isinstance(each, kinds))
-
-
 def _equations(jaxpr: Any) -> Iterator[Any]:
+    """Also those inside others, as in the branches of a ``cond``."""
     for equation in jaxpr.eqns:
         yield equation
-        for inner in _inner(equation):
+        for inner in core.jaxprs_in_params(equation.params):
             yield from _equations(inner)
 
 
-def _literals(equations: Iterable[Any]) -> list[np.ndarray]:
-    operands = (each for equation in equations for each in equation.invars)
-    literals: list[Any] = [each for each in operands if isinstance(each, core.Literal)]
-    return [np.asarray(each.val, each.aval.dtype) for each in literals]
+def _numbers(jaxpr: Any) -> Iterator[np.ndarray]:
+    """What the text of a jaxpr leaves out: the arrays in it, and those of its inner programs."""
+    for each in _equations(jaxpr):
+        yield from (np.asarray(v.val, v.aval.dtype) for v in each.invars if hasattr(v, "val"))
+        for inner in jax.tree.leaves(dict(each.params)):
+            yield from map(np.asarray, getattr(inner, "consts", ()))
 
 
 def _checksum(jaxpr: Any) -> str:
-    """The text of a jaxpr leaves out the arrays in it, and those that inner ones close over."""
-    equations = list(_equations(jaxpr))
-    held = [a for e in equations for inner in _inner(e) for a in getattr(inner, "consts", ())]
-    contents = b"".join(np.asarray(each).tobytes() for each in (*_literals(equations), *held))
+    contents = b"".join(each.tobytes() for each in _numbers(jaxpr))
     return hashlib.sha256(str(jaxpr).encode() + contents).hexdigest()
 
 
 def _count_large(jaxpr: Any, arrays: Any) -> int:
-    numbers = [each for each in (*arrays, *_literals(jaxpr.eqns)) if isinstance(each, np.ndarray)]
+    numbers = [each for each in (*arrays, *_numbers(jaxpr)) if isinstance(each, np.ndarray)]
     return sum(int(np.sum(np.abs(each.astype(complex)) >= 2**31)) for each in numbers)
 
 

@@ -22,18 +22,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mlemb.functional._arrays import (
-    exact_matmul,
-    keeps_bfloat16,
-    map_blocks,
-    ratio,
-    rows_per_block,
-    without_overflow,
-)
+from mlemb.functional._arrays import exact_matmul, keeps_bfloat16, map_blocks, ratio, rows_per_block
 from mlemb.functional._by_label import ByLabel
 from mlemb.functional._labels import checked_labels, dense, label_names, predicted_labels
 from mlemb.functional._meshes import on_any_mesh
-from mlemb.functional._tracing import as_pytree, trace
+from mlemb.functional._tracing import as_pytree, trace, without_overflow
 
 __all__ = [
     "Cost",
@@ -71,12 +64,10 @@ class Cost(abc.ABC):
     Attributes:
         name: The name that ``get`` knows it by.
         has_matmul_form: Whether ``cost_matrix`` is a matmul.
-        has_exact_decoder: Whether the set of least expected cost can be found without a search.
     """
 
     name: ClassVar[str]
     has_matmul_form: ClassVar[bool] = True
-    has_exact_decoder: ClassVar[bool] = False
 
     @keeps_bfloat16
     def __call__(
@@ -86,8 +77,7 @@ class Cost(abc.ABC):
         names = label_names(y_true, y_pred, where)
         (y_true, known), y_pred = checked_labels(y_true, where), predicted_labels(y_pred)
         chex.assert_equal_shape_suffix([y_true, y_pred], 1)
-        y_true, y_pred, known = jnp.broadcast_arrays(y_true, y_pred, known)
-        return self.for_labels(y_true.shape[-1], names)._paired(y_true, y_pred * known, known)
+        return _cost_of_pairs(self.for_labels(y_true.shape[-1], names), y_true, y_pred, known)
 
     def for_labels(self, n_labels: int, names: Sequence[Any] | None = None) -> "Cost":
         """The cost as it stands now for these labels, to pass to a jitted function of your own.
@@ -146,7 +136,6 @@ class Hamming(CountCost):
     """The share of labels that are wrong."""
 
     name = "hamming"
-    has_exact_decoder = True
 
     def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
         """Errors over labels."""
@@ -159,7 +148,6 @@ class FBeta(CountCost):
 
     beta: Any = 1.0
     name = "fbeta"
-    has_exact_decoder = True
 
     def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
         """Weighted errors over weighted sizes."""
@@ -183,7 +171,6 @@ class Rank(CountCost):
     """The share of (positive, negative) label pairs in the wrong order, a tie counting half."""
 
     name = "rank"
-    has_exact_decoder = True
 
     def from_counts(self, hits: Array, n_true: Array, n_pred: Array, n_labels: ArrayLike) -> Array:
         """The mean of the miss rate and the false-alarm rate."""
@@ -221,7 +208,6 @@ class Prices(Cost):
     false_positive: Any
     false_negative: Any
     name = "prices"
-    has_exact_decoder = True
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
@@ -402,6 +388,12 @@ def cost_matrix(
     chex.assert_equal_shape_suffix([y_true, y_pred], 1)
     resolved = get(cost).for_labels(y_true.shape[1], names)
     return _cost_matrix(resolved, y_true, y_pred, None if is_whole else known)
+
+
+@jax.jit
+def _cost_of_pairs(cost: Cost, *arrays: Array) -> Array:
+    y_true, y_pred, known = jnp.broadcast_arrays(*arrays)
+    return cost._paired(y_true, y_pred * known, known)
 
 
 @jax.jit

@@ -15,30 +15,6 @@ as ``fit(..., start=model)`` to go on from its weights. To train them a batch at
 raise: ``model.report.diverged`` says whether training failed. Features are not scaled here.
 """
 
-from mlemb.methods import (
-    binary_relevance,
-    c2ae,
-    clems,
-    dual_encoder,
-    facle,
-    kernel_ridge,
-    lmknn,
-    mincost,
-    mlknn,
-    plst,
-    tsle,
-)
+import lazy_loader
 
-__all__ = [
-    "binary_relevance",
-    "c2ae",
-    "clems",
-    "dual_encoder",
-    "facle",
-    "kernel_ridge",
-    "lmknn",
-    "mincost",
-    "mlknn",
-    "plst",
-    "tsle",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -62,9 +62,8 @@ def unpack(params: Any, config: Any) -> tuple[Any, Any]:
     state, moments = params.state
     encoder = config.encoder.replace(variables=trained | state, moments=moments)
     own = params.params["method"]
-    own = (
-        {name: part for name, part in own.items() if name != _PROBE} if _has_probe(params) else own
-    )
+    if _has_probe(params):
+        own = {name: part for name, part in own.items() if name != _PROBE}
     return own, config.replace(encoder=encoder)
 
 

@@ -1,7 +1,7 @@
 """Pieces that several methods use."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -149,24 +149,24 @@ def in_blocks(function: Callable[[Features], Any], features: Features, width: in
     return map_blocks(function, features, rows_per_block(max(features.shape[-1], width, 1024)))
 
 
-def tuned_threshold(
-    score: Callable[[Features], Array],
-    data: TrainingData,
-    validation: TrainingData | None,
-    *,
-    per_label: bool,
+@partial(jax.jit, static_argnums=0)
+def threshold(
+    decode: Callable[..., Array], params: Any, config: Any, data: TrainingData, validation: Any
 ) -> Array:
-    """The threshold with the best micro-F1, or one a label for macro-F1, on the first rows.
+    """The config's threshold, or that with the best micro-F1, or one a label for macro-F1.
 
-    One threshold is chosen on the held-out rows, if there are any. They hold too few positives of
-    a rare label, so thresholds per label are chosen on the training rows too.
+    One threshold is chosen on the first held-out rows, if there are any. They hold too few
+    positives of a rare label, so thresholds per label are chosen on the training rows too.
     """
+    if config.threshold is not None:
+        return jnp.asarray(config.threshold, float)
 
     def scored(rows: TrainingData) -> tuple[Array, ...]:
         rows = rows.take(slice(max(256, _THRESHOLD_SCORES // rows.n_labels)))
-        return *known_labels(rows.labels, rows.known), score(rows.features), rows.weights
+        scores = decode(params, config, rows.features)
+        return *known_labels(rows.labels, rows.known), scores, rows.weights
 
-    parts = [data, validation] if per_label and validation else [validation or data]
+    parts = [data, validation] if config.per_label and validation else [validation or data]
     labels, known, scores, weights = map(jnp.concatenate, zip(*map(scored, parts), strict=True))
-    choose = macro_f1_thresholds if per_label else micro_f1_threshold
+    choose = macro_f1_thresholds if config.per_label else micro_f1_threshold
     return choose(labels, scores, where=known, sample_weight=weights)

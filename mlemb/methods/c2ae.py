@@ -5,7 +5,6 @@ feature code.
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -19,7 +18,7 @@ from mlemb.functional import decoding, losses, metrics
 from mlemb.functional._arrays import known_labels, ratio
 from mlemb.functional.sparse import Features
 from mlemb.methods import _encoders
-from mlemb.methods._shared import in_blocks, optimize, resolve, tuned_threshold
+from mlemb.methods._shared import in_blocks, optimize, resolve, threshold
 from mlemb.networks import MLP
 from mlemb.networks.dropout import dropout
 from mlemb.networks.encoder import as_encoder
@@ -166,7 +165,7 @@ def finish(
 ) -> Model:
     """Make a model of trained parameters: choose the threshold on ``validation`` or ``data``."""
     params, config = _encoders.unpack(params, config)
-    return Model(config, params, _threshold(params, config, data, validation), report)
+    return Model(config, params, threshold(_decode, params, config, data, validation), report)
 
 
 def scores(model: Model, x: Features) -> Array:
@@ -215,20 +214,12 @@ def _decode(params: Any, config: Config, x: Features) -> Array:
     return in_blocks(lambda rows: network.decode(network.encode_features(rows)), x)
 
 
-@jax.jit
-def _threshold(params: Any, config: Config, data: TrainingData, validation: Any) -> Array:
-    if config.threshold is not None:
-        return jnp.asarray(config.threshold, float)
-    score = partial(_decode, params, config)
-    return tuned_threshold(score, data, validation, per_label=config.per_label)
-
-
 def _held_out(params: Any, config: Config, data: TrainingData) -> Array:
     outputs = _decode(params, config, data.features)
     # Not the decoding loss: it punishes confident errors so hard that an untrained model wins.
     options = {"where": data.known, "sample_weight": data.weights}
-    threshold = decoding.micro_f1_threshold(data.labels, outputs, **options)
-    return 1 - metrics.micro_f1(data.labels, outputs > threshold, **options)
+    best = decoding.micro_f1_threshold(data.labels, outputs, **options)
+    return 1 - metrics.micro_f1(data.labels, outputs > best, **options)
 
 
 OBJECTIVE = _encoders.objective(Objective(loss, _held_out))

@@ -33,19 +33,10 @@ from mlemb.methods._shared import resolve
 from mlemb.networks import MLP
 from mlemb.networks.dropout import dropout
 from mlemb.networks.encoder import as_encoder
-from mlemb.training import (
-    Lookup,
-    Objective,
-    Report,
-    Settings,
-    Table,
-    TrainingData,
-    WithTables,
-    sharding,
-    train,
-)
+from mlemb.training import Lookup, Objective, Report, Settings, Table, TrainingData, WithTables
 from mlemb.training.loop import Progress, Terms, static
-from mlemb.training.tables import is_lookup
+from mlemb.training.tables import looked_up
+from mlemb.training.updates import draw_evenly
 
 __all__ = [
     "OBJECTIVE",
@@ -146,10 +137,8 @@ class Head(struct.PyTreeNode):
 
     def _shifted(self, rows: Array, found: Array) -> Array:
         found -= exact_matmul(rows, self.cut)[:, None] + self.threshold
-        is_lifted = self.never_empty & (
-            jnp.arange(found.shape[1])[None] == found.argmax(1)[:, None]
-        )
-        return jnp.where(is_lifted, jnp.maximum(found, 1e-6), found)
+        is_best = jax.nn.one_hot(found.argmax(1), found.shape[1], dtype=bool)
+        return jnp.where(self.never_empty & is_best, jnp.maximum(found, 1e-6), found)
 
 
 class Model(struct.PyTreeNode):
@@ -245,8 +234,9 @@ def fit(
     else:
         config = _init_networks(init_key, config, data)[1].replace(encoder=start.config.encoder)
         params = WithTables(_encoders.pack(start.params, config), start.tables)
-    objective = objective or OBJECTIVE
-    params, report = train(key, params, objective, config.training, data, config, progress=progress)
+    params, report = training.train(
+        key, params, objective or OBJECTIVE, config.training, data, config, progress=progress
+    )
     return finish(params, config, data, validation, report)
 
 
@@ -264,10 +254,10 @@ def finish(
     found = {"never_empty": _has_no_empty_row(data)}
     if validation is not None:
         best, scores = top_k(model, validation.features, _THRESHOLD_LABELS)
-        known = None if validation.known is None else is_among(validation.known, best)
+        known = None if validation.known is None else _is_among(validation.known, best)
         options = {"where": known, "sample_weight": validation.weights}
         found["threshold"] = micro_f1_threshold(
-            is_among(validation.labels, best), scores, **options
+            _is_among(validation.labels, best), scores, **options
         )
     return model.replace(head=model.head.replace(**found))
 
@@ -278,7 +268,7 @@ def with_head(model: Model) -> Model:
     config, params, tables = model.config, model.params, model.tables
 
     def vectors_of(labels: Array) -> tuple[Array, Array]:
-        parts = _looked_up(_label_parts(config, labels), tables)
+        parts = looked_up(_label_parts(config, labels), tables)
         return jax.tree.map(lambda part: part[1:], _labels(params, parts))
 
     labels = jnp.arange(len(config.labels.frequencies))
@@ -303,7 +293,7 @@ def correct(
     """
     config, head = model.config, model.head
     if isinstance(batch.labels, SparseRows):
-        own, rows = own_indices(batch.labels), embed_features(model, batch.features)
+        own, rows = _own_indices(batch.labels), embed_features(model, batch.features)
         k = int(np.clip(config.pool_size // batch.n_rows // 2, 1, _HARD_NEGATIVES))
         mined = retrieval.hard_negatives(own, rows, head.vectors, k=k, bias=head.biases)
         batch = WithNegatives.extend(batch, negatives=mined.indices)
@@ -330,7 +320,7 @@ def own_start(key: Array, known: Labels, count: int, size: int) -> Array:
 def embed_features(model: Model, x: Any) -> Array:
     """Each row's unit vector, shape ``[n, d]``."""
     parts = _parts(_encoders.encoded(model.config, x))
-    tokens = _looked_up(parts.get("tokens") and _tokens(parts["tokens"]), model.tables)
+    tokens = looked_up(parts.get("tokens") and _tokens(parts["tokens"]), model.tables)
     return _rows(model.params, model.config, parts, tokens)
 
 
@@ -354,14 +344,14 @@ def predict(model: Model, x: Any) -> Array:
     return scores(model, x) > 0
 
 
-def is_among(labels: Any, indices: Array) -> Array:
+def _is_among(labels: Any, indices: Array) -> Array:
     """Whether each row, of dense or sparse labels, has each of its ``indices [n, k]``."""
     if not isinstance(labels, SparseRows):
         return jnp.take_along_axis(jnp.asarray(labels), indices, 1)
-    return jnp.any(indices[:, :, None] == own_indices(labels)[:, None], -1)
+    return jnp.any(indices[:, :, None] == _own_indices(labels)[:, None], -1)
 
 
-def own_indices(labels: SparseRows) -> Array:
+def _own_indices(labels: SparseRows) -> Array:
     """Each row's labels, padded with -1."""
     return jnp.where(labels.values > 0, jnp.asarray(labels.indices, int), -1)
 
@@ -378,13 +368,6 @@ def _parts(x: Any) -> dict[str, Any]:
 
 def _tokens(rows: Any) -> Lookup:
     return Lookup("tokens", rows.indices, rows.values)
-
-
-def _looked_up(tree: Any, tables: dict[str, Table]) -> Any:
-    def filled(node: Any) -> Any:
-        return node.sums(tables[node.table].vectors) if is_lookup(node) else node
-
-    return jax.tree.map(filled, tree, is_leaf=is_lookup)
 
 
 def _unit(vectors: Array) -> Array:
@@ -407,16 +390,12 @@ def _label_parts(config: Config, labels: Array) -> dict[str, Any]:
     known = jax.tree.map(lambda leaf: jnp.asarray(leaf)[labels], config.labels)
     # The cut has neither a name nor a parent.
     known = jax.tree.map(lambda leaf: jnp.insert(leaf, 0, 0, axis=0), known)
-    own = jnp.insert(labels + 1, 0, 0)[:, None]
+    own, ones = jnp.insert(labels + 1, 0, 0)[:, None], jnp.ones((len(labels) + 1, 1))
     parents = known.parents and Lookup("labels", known.parents.indices + 1, known.parents.values)
     return {
-        "sums": [
-            Lookup("labels", own, jnp.ones(own.shape)),
-            known.tokens and _tokens(known.tokens),
-            parents,
-        ],
+        "sums": [Lookup("labels", own, ones), known.tokens and _tokens(known.tokens), parents],
         "embedding": known.embedding,
-        "biases": Lookup("biases", own, jnp.ones(own.shape)),
+        "biases": Lookup("biases", own, ones),
     }
 
 
@@ -429,7 +408,7 @@ def _labels(params: Any, parts: dict[str, Any]) -> tuple[Array, Array]:
 
 def _draw_pool(key: Array, config: Config, labels: SparseRows, wanted: Any) -> tuple[Array, ...]:
     """The pool's labels, each row's truth for them, and their chances of being drawn."""
-    own, (n, n_labels) = own_indices(labels), labels.shape
+    own, (n, n_labels) = _own_indices(labels), labels.shape
     chosen = own if wanted is None else jnp.hstack([own, wanted])
     sampler = PARTS["sampler"].of(config, "sampler")
     pool = jnp.sort(sampler(key, chosen, n_labels, min(config.pool_size, n_labels)))
@@ -470,7 +449,7 @@ def _init_tables(key: Array, config: Config, n_tokens: int, n_labels: int) -> di
     tables = {
         name: Table.create(vectors[name], rate) for name, rate in _table_rates(config).items()
     }
-    return sharding.place(tables) if config.training.data_parallel else tables
+    return training.sharding.place(tables) if config.training.data_parallel else tables
 
 
 def _table_rates(config: Config) -> dict[str, Array]:
@@ -480,15 +459,6 @@ def _table_rates(config: Config) -> dict[str, Array]:
 
 def _random_directions(key: Array, count: int, size: int) -> Array:
     return jax.random.uniform(key, (count, size), float, -1, 1) * (3 / size) ** 0.5
-
-
-def _draw_evenly(key: Array, step: Array, settings: Settings, _: Any, weights: Array) -> Array:
-    """Rows by their weights, so evenly that a few passes miss no row of a rare label."""
-    ticks = (step * settings.batch_size + jnp.arange(settings.batch_size)).astype(jnp.uint32)
-    # The multiples of the golden ratio leave the smallest gaps.
-    turns = ticks * jnp.uint32(0x9E3779B9) + jax.random.bits(key, dtype=jnp.uint32)
-    ends = jnp.cumsum(weights)
-    return jnp.searchsorted(ends, ((turns >> 9) + 0.5) / 2**23 * ends[-1])
 
 
 PARTS = {
@@ -507,6 +477,6 @@ PARTS = {
 """What ``Config.parts`` can replace."""
 
 OBJECTIVE = dataclasses.replace(
-    _encoders.objective(Objective(loss, draw=_draw_evenly)), held_out=None, look_up=look_up
+    _encoders.objective(Objective(loss, draw=draw_evenly)), held_out=None, look_up=look_up
 )
 """The dual encoder for ``training.step`` and ``update``, to use with what ``init`` returns."""

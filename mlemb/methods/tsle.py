@@ -4,7 +4,6 @@ Twin encoders, each a factorization layer and then hidden layers, map features a
 space. A max-margin loss aligns them, and a decoder turns feature codes into label scores.
 """
 
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -20,19 +19,9 @@ from mlemb.functional.neighbors import nearest_neighbors
 from mlemb.functional.sampling import sample_rows
 from mlemb.functional.sparse import Features, SparseRows
 from mlemb.methods import _encoders
-from mlemb.methods._neighbors import (
-    WithNeighbors,
-    require_neighbors,
-    with_neighbor_labels,
-)
+from mlemb.methods._neighbors import WithNeighbors, require_neighbors, with_neighbor_labels
 from mlemb.methods._parts import D, K, N, Part, like, like_key
-from mlemb.methods._shared import (
-    in_blocks,
-    optimize,
-    resolve,
-    squared_norm,
-    tuned_threshold,
-)
+from mlemb.methods._shared import in_blocks, optimize, resolve, squared_norm, threshold
 from mlemb.networks import MLP, FactorizationLayer
 from mlemb.networks.dropout import dropout
 from mlemb.networks.encoder import as_encoder
@@ -252,8 +241,10 @@ def finish(
 ) -> Model:
     """Make a model of trained parameters: choose the threshold on ``validation`` or ``data``."""
     params, config = _encoders.unpack(params, config)
-    threshold, never_empty = _threshold(params, config, data, validation)
-    return Model(config, params, threshold, never_empty, report)
+    is_tuned = config.threshold is None and data.n_labels > 1
+    never_empty = is_tuned and (data.labels.any(1) | (data.weights == 0)).all()
+    cut = threshold(_decode, params, config, data, validation)
+    return Model(config, params, cut, jnp.asarray(never_empty), report)
 
 
 def scores(model: Model, x: Features) -> Array:
@@ -290,18 +281,6 @@ def _penalty_strength(data: TrainingData, label_prior: Array) -> Array:
 
 def _decode(params: Any, config: Config, x: Features) -> Array:
     return in_blocks(Network(config).bind(params).decode, _encoders.encoded(config, x))
-
-
-@jax.jit
-def _threshold(
-    params: Any, config: Config, data: TrainingData, validation: TrainingData | None
-) -> tuple[Array, Array]:
-    """The threshold, and whether every row should get a label."""
-    if config.threshold is not None:
-        return jnp.asarray(config.threshold, float), jnp.array(False)
-    never_empty = jnp.all(data.labels.any(1), where=data.weights > 0) & (data.n_labels > 1)
-    score = partial(_decode, params, config)
-    return tuned_threshold(score, data, validation, per_label=config.per_label), never_empty
 
 
 def _held_out(params: Any, config: Config, data: TrainingData) -> Array:

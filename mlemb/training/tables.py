@@ -99,6 +99,15 @@ class WithTables(struct.PyTreeNode):
     tables: dict[str, Table]
 
 
+def looked_up(tree: Any, tables: dict[str, Table]) -> Any:
+    """Put its sums in the place of each ``Lookup``."""
+
+    def filled(node: Any) -> Any:
+        return node.sums(tables[node.table].vectors) if is_lookup(node) else node
+
+    return jax.tree.map(filled, tree, is_leaf=is_lookup)
+
+
 def is_lookup(node: Any) -> bool:
     """For ``is_leaf``."""
     return isinstance(node, Lookup)

@@ -15,7 +15,7 @@ from mlemb.functional.sampling import sample_rows
 from mlemb.training import sharding
 from mlemb.training.data import TrainingData
 from mlemb.training.settings import Settings, optimizer_at, share_at
-from mlemb.training.tables import WithTables, is_lookup
+from mlemb.training.tables import WithTables, is_lookup, looked_up
 
 Terms: TypeAlias = dict[str, Array]
 
@@ -38,6 +38,15 @@ class Variables(struct.PyTreeNode):
 def draw_rows(key: Array, step: Array, settings: Settings, config: Any, weights: Array) -> Array:
     """Choose the rows of one step's batch."""
     return sample_rows(jax.random.fold_in(key, step), weights, size=settings.batch_size)
+
+
+def draw_evenly(key: Array, step: Array, settings: Settings, _: Any, weights: Array) -> Array:
+    """Rows by their weights, so evenly that a few passes miss no row of a rare label."""
+    ticks = (step * settings.batch_size + jnp.arange(settings.batch_size)).astype(jnp.uint32)
+    # The multiples of the golden ratio leave the smallest gaps.
+    turns = ticks * jnp.uint32(0x9E3779B9) + jax.random.bits(key, dtype=jnp.uint32)
+    ends = jnp.cumsum(weights)
+    return jnp.searchsorted(ends, ((turns >> 9) + 0.5) / 2**23 * ends[-1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,8 +175,7 @@ def descend(
     old, tables = (state.params.params, state.params.tables) if has_tables else (state.params, {})
     leaves, structure = jax.tree.flatten(batch, is_lookup)
     lookups = {i: leaf for i, leaf in enumerate(leaves) if is_lookup(leaf)}
-    params = trained(old)
-    sums = {i: each.sums(tables[each.table].vectors) for i, each in lookups.items()}
+    params, sums = trained(old), looked_up(lookups, tables)
 
     def loss_of(params: Any, sums: dict[int, Array]) -> tuple[Array, Any]:
         filled = jax.tree.unflatten(structure, [sums.get(i, leaf) for i, leaf in enumerate(leaves)])

@@ -89,7 +89,7 @@ def test_a_metric_s_file_is_beside_the_config(planned, toy_file):
         ('methods = ["br"]\nmetrics = ["map@3"]', "Unknown metric"),
         ('methods = ["br"]\nmetrics = ["math.pi"]', "is no function"),
         ('methods = ["br"]\nmetrics = [{ function = "a.b", takes = "x" }]', "sets or scores"),
-        ('methods = ["br"]\nsplits = 5', "splits must be a list"),
+        ('methods = ["br"]\nsplits = 5', "splits must be None or a list"),
         ('methods = ["br"]\nseeds = [1, 1]', "appears twice"),
         ('methods = ["br"]\nprotocol = "given"', "needs a test file"),
     ],

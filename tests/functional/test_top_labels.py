@@ -92,3 +92,23 @@ def test_a_wrong_pair_is_refused():
         metrics.one_error(truth, (best + L, scores))
     with pytest.raises(AssertionError):
         metrics.one_error(sp.csr_array(truth), (best[1:], scores[1:]))
+
+
+@pytest.mark.parametrize(
+    "ids", [[[0], [1], [0, 2]], [[1], [0], [1]], [{0, 2}, {1, 2}, {0, 1}], [[], [2, 0, 1], []]]
+)
+def test_the_truth_may_be_lists_of_ids(ids):
+    truth = np.array([np.isin(range(3), list(row)) for row in ids], np.float32)
+    scores = np.float32([[3, 2, 1], [1, 3, 2], [2, 1, 3]])
+    expected = truth[range(3), scores.argmax(1)].mean()
+    for given in (scores, (np.indices((3, 3))[1], scores)):
+        assert metrics.precision_at_k(ids, given, k=1) == pytest.approx(expected)
+    expected = sk.f1_score(truth, scores > 1, average="micro")
+    assert metrics.micro_f1(ids, scores > 1) == pytest.approx(expected)
+
+
+def test_lists_that_can_be_a_matrix_are_one_and_ids_must_be_labels():
+    assert metrics.precision_at_k([[0, 1], [0, 1]], np.eye(2), k=1) == 0.5
+    assert metrics.precision_at_k([[7], [1, 4]], ([[7], [2]], [[1.0], [1.0]]), k=1) == 0.5
+    with pytest.raises(ValueError, match="from 0 to 1, but one is 2"):
+        metrics.precision_at_k([[0], [1, 2]], np.eye(2), k=1)

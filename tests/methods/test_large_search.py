@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import mlemb
 from mlemb.functional.sparse import SparseRows
-from mlemb.methods import _inverted_index, _neighbors
+from mlemb.methods import _neighbors
 
 
 def texts(n=400, p=300):
@@ -39,7 +39,7 @@ def test_the_rarer_words_find_most_neighbours():
     X, usable = texts(), np.ones(400, bool)
     X *= np.log(len(X) / np.maximum(np.count_nonzero(X, 0), 1), dtype=np.float32)
     X /= np.linalg.norm(X, axis=1, keepdims=True)
-    found = _inverted_index.search(sp.csr_array(X), 3, usable, n_compared=200).distances
+    found = _neighbors._among_sparse(3, SparseRows.from_scipy(sp.csr_array(X)), usable, 200)[0]
     assert np.mean(found <= brute_force(X, 3, usable)[0][:, -1:] + 1e-5) > 0.9
 
 
@@ -51,7 +51,8 @@ def test_exact_neighbors_never_approximates(cls, monkeypatch):
     monkeypatch.setattr(_neighbors, "_MAX_EXACT_ROWS", 10)
     monkeypatch.setattr(_neighbors, "approximate_neighbors", refuse)
     X = np.random.default_rng(0).random((60, 7))
-    settings = {} if cls is mlemb.MLkNN else {"n_steps": 2, "verbose": False}
+    # The others search before they train.
+    search = cls.fit if cls is mlemb.MLkNN else cls._begin
     with pytest.raises(LookupError):
-        cls(**settings).fit(X, X[:, :2] > 0.5)
-    assert cls(exact_neighbors=True, **settings).fit(X, X[:, :2] > 0.5).n_labels_ == 2
+        search(cls(), X, X[:, :2] > 0.5)
+    assert search(cls(exact_neighbors=True), X, X[:, :2] > 0.5) is not None

@@ -9,9 +9,13 @@ from mlemb.functional.decoding.exact import (
     best_for_rank,
 )
 from mlemb.functional.decoding.local_search import search
-from mlemb.functional.decoding.pooled_f1 import prices_for_f1
 from mlemb.functional.decoding.sizes import by_size
-from mlemb.functional.decoding.thresholds import macro_f1_thresholds, micro_f1_threshold, top_k
+from mlemb.functional.decoding.thresholds import (
+    macro_f1_thresholds,
+    micro_f1_threshold,
+    prices_for_f1,
+    top_k,
+)
 
 __all__ = [
     "best_for_fbeta",

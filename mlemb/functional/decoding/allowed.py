@@ -10,7 +10,6 @@ from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import exact_matmul, keeps_bfloat16, varying_like
 from mlemb.functional._meshes import on_any_mesh
-from mlemb.functional.decoding.closure import best_closure
 from mlemb.functional.decoding.thresholds import top_k
 from mlemb.rules import Graph, Rules
 
@@ -123,12 +122,12 @@ def greatest_gain(gains: Array, graph: Graph, least: int, most: int) -> Array:
     """The allowed set ``[L]`` whose gains add up to the most."""
     if (sets := sets_within(graph, least, most)) is not None:
         return jnp.asarray(sets)[jnp.argmax(exact_matmul(jnp.asarray(sets, float), gains))]
-    labels = best_closure(gains, graph.edges)
+    labels = _best_closure(gains, graph.edges)
     if graph.excludes:
         # Exclusive labels are compared by what they bring with their chosen descendants.
         own, (below, above) = jnp.where(labels, gains, 0), graph.lineage
         alive = survivors(own.at[above].add(own[below]), graph, labels)
-        labels = best_closure(jnp.where(alive, gains, -jnp.inf), graph.edges)
+        labels = _best_closure(jnp.where(alive, gains, -jnp.inf), graph.edges)
     if (least, most) == (0, len(gains)):
         return labels
     size = jnp.clip(labels.sum(), least, most)
@@ -146,3 +145,51 @@ def _best_in_groups(values: Array, graph: Graph) -> Array:
     groups, members = graph.memberships
     best = jnp.zeros((*values.shape[:-1], len(graph.excludes)), values.dtype)
     return values.at[..., members].max(best.at[..., groups].max(values[..., members])[..., groups])
+
+
+def _best_closure(gains: Array, edges: np.ndarray) -> Array:
+    """The smallest set ``[L]`` of greatest gain that holds the parent of each child (Picard, 1976).
+
+    It is a minimum cut. A label's gain flows up the edges ``[2, E]`` to pay for ancestors that have
+    a loss, and may be sent back the way it came. When no more can be paid, the labels with gain
+    left over, and all that they can reach, are worth taking. A round pushes along shortest paths.
+    """
+    n_labels, n_edges = len(gains), edges.shape[1]
+    if not n_edges:
+        return gains > 0
+    tails, heads = np.concatenate([edges, edges[::-1]], 1)
+    arcs = jnp.arange(2 * n_edges)
+
+    def capacities(flow: Array) -> Array:
+        return jnp.concatenate([jnp.full_like(flow, jnp.inf), flow])
+
+    def with_distances(left: Array, flow: Array) -> tuple[Array, Array, Array]:
+        return left, flow, _distances(left < 0, tails, heads, capacities(flow) > 0)
+
+    def push(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        left, flow, distance = state
+        room = capacities(flow)
+        is_open = (room > 0) & (left[tails] > 0) & (distance[tails] == distance[heads] + 1)
+        chosen = jnp.full(n_labels, -1).at[tails].max(jnp.where(is_open, arcs, -1))
+        sent = jnp.where(chosen[tails] == arcs, jnp.minimum(left[tails], room), 0)
+        left = left.at[tails].add(-sent).at[heads].add(sent)
+        return with_distances(left, flow + sent[:n_edges] - sent[n_edges:])
+
+    def can_pay(state: tuple[Array, Array, Array]) -> Array:
+        return jnp.any((state[0] > 0) & (state[2] < n_labels))
+
+    start = with_distances(gains, varying_like(jnp.zeros(n_edges, gains.dtype), gains))
+    left, flow, _ = jax.lax.while_loop(can_pay, push, start)
+    return _distances(left > 0, heads, tails, capacities(flow) > 0) < n_labels
+
+
+def _distances(is_goal: Array, tails: np.ndarray, heads: np.ndarray, is_open: Array) -> Array:
+    """The fewest open arcs from each label to a goal, or L where there is no way."""
+    far = len(is_goal)
+
+    def relax(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        distance = state[0]
+        return distance.at[tails].min(jnp.where(is_open, distance[heads] + 1, far)), distance
+
+    start = jnp.where(is_goal, 0, far).astype(int)
+    return jax.lax.while_loop(lambda s: jnp.any(s[0] != s[1]), relax, (start, start + 1))[0]

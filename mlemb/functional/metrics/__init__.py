@@ -5,7 +5,7 @@ Higher is better, except for ``mean_cost``, ``coverage`` and ``one_error``. All 
 ``where`` marks the known labels and ``sample_weight`` weighs the rows. Unknown labels are left out,
 and so are rows with none known. ``zero_division`` is the score of 0/0. With NaN, such a row or
 label is left out of the mean, as in scikit-learn. NaN as the score or the prediction of a known
-label makes a metric NaN.
+label makes a metric NaN. The truth may also be a list of label ids a row.
 """
 
 from mlemb.functional.metrics.curves import (

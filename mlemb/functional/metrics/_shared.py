@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -32,12 +33,14 @@ def ordered(scores: Any) -> Any:
     return np.where(np.isnan(scores), np.nan, (ranks + _LEAST_NORMAL_BITS).astype("i4").view("f4"))
 
 
+@jax.jit
 def nan_if_unscored(weights: Array, scores: Array, known: Array) -> Array:
     """Row weights that make any mean NaN if a label that counts has NaN as its score."""
     is_unscored = jnp.any(jnp.isnan(scores) & (known > 0), 1) & (weights > 0)
     return jnp.where(is_unscored, jnp.nan, weights)
 
 
+@jax.jit
 def mean_ratio(parts: Array, wholes: Array, weights: ArrayLike, zero_division: ArrayLike) -> Array:
     """The weighted mean of ``parts / wholes``. 0/0 is ``zero_division``; NaN leaves it out."""
     leave_out = zero_division != zero_division

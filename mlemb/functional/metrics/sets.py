@@ -108,11 +108,13 @@ def _in_blocks(
     return [join(parts) for parts in zip(*(of_block(*block) for block in blocks), strict=True)]
 
 
+@jax.jit
 def _f1_of_labels(y: Array, guess: Array, known: Array, weights: Array) -> tuple[Array, ...]:
     counted = known * weights[:, None]
     return *_f1(y, guess, counted, 0), counted.sum(0)
 
 
+@jax.jit
 def _f1_of_rows(y: Array, guess: Array, known: Array, weights: Array) -> tuple[Array, ...]:
     return *_f1(y, guess, known, 1), weights
 

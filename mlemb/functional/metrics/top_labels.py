@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mlemb.functional._arrays import is_traced, ratio
-from mlemb.functional._labels import checked_labels, dense, row_weights
+from mlemb.functional._labels import checked_labels, dense, from_ids, row_weights
 from mlemb.functional._meshes import on_any_mesh
 from mlemb.functional.metrics._shared import mean_ratio, nan_if_unscored, ordered, weighted_scores
 from mlemb.functional.sparse import SparseRows
@@ -103,8 +103,8 @@ def propensity_precision_at_k(
         where: Which labels are known.
         sample_weight: Row weights, shape ``[n]``.
     """
-    top = _top(y_true, scores, k, where, sample_weight)
     propensities = jnp.asarray(propensities, float)
+    top = _top(from_ids(y_true, propensities.size), scores, k, where, sample_weight)
     chex.assert_shape(propensities, (top.truth.n_features,))
 
     def precision(gains: Array) -> Array:
@@ -188,6 +188,8 @@ def _top(y_true: Any, scores: Any, k: int, where: Any, sample_weight: Any) -> _T
 
 
 def _top_of_pair(y_true: Any, pair: Any, k: int, where: Any, sample_weight: Any) -> _Top:
+    if isinstance(y_true, list | tuple) and not is_traced(pair[0]):
+        y_true = from_ids(y_true, int(np.max(dense(pair[0]))) + 1, or_more=True)
     if hasattr(y_true, "tocsr"):
         y_true = SparseRows.from_scipy(y_true)
     y_true = y_true if isinstance(y_true, SparseRows) else dense(y_true)

@@ -1,0 +1,11 @@
+from . import binary_relevance as binary_relevance
+from . import c2ae as c2ae
+from . import clems as clems
+from . import dual_encoder as dual_encoder
+from . import facle as facle
+from . import kernel_ridge as kernel_ridge
+from . import lmknn as lmknn
+from . import mincost as mincost
+from . import mlknn as mlknn
+from . import plst as plst
+from . import tsle as tsle
