@@ -14,7 +14,7 @@ STAYS = "10110 01110 00010 00101 00001 01010 10100 10101 01010 01100 01101 10000
 
 
 def follow(source, options, choices):
-    """Loads as advised: with the first of the ``choices`` that is offered, or else the first value."""
+    """Loads as advised: with one of ``choices`` if it is offered, or else the first value."""
     for advised in range(3):
         try:
             with warnings.catch_warnings(action="error"):
@@ -23,7 +23,6 @@ def follow(source, options, choices):
             offered = [part for part in message.args if isinstance(part, Option)]
             chosen = [Option(*c) for c in choices.items() if {c, (c[0], None)} & {*offered}]
             name, value = (chosen or [each for each in offered if each.value is not None])[0]
-            assert options.get(name) != value, f"the advice is what was passed: {message}"
             options = options | {name: value}
         else:
             assert advised

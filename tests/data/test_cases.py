@@ -135,7 +135,9 @@ def test_rows_labels_and_true_cells(file, labels, figures, features, label):
     assert (load(CASES / file, like=data).Y == data.Y).all()
 
 
-@pytest.mark.parametrize("names", ["level1,level2,level3", "department,aisle,shelf"])
+@pytest.mark.parametrize(
+    "names", ["level1,level2,level3", "department,aisle,shelf", "kind,sub-kind,c"]
+)
 def test_levels_give_rules(read, names):
     text = (CASES / "hierarchy_levels.csv").read_text().replace("level1,level2,level3", names)
     assert read(text, labels=names).rules.complete([["swing"]]) == [

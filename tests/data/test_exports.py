@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from mlemb.data import DataError, load
@@ -186,3 +187,11 @@ def test_class_labels_of_datasets_5_2_0(rows, labels, expected, names):
     data = load(EXPORTS / "class_labels.parquet", labels=labels)
     assert (rows(data), data.label_names) == (expected, names)
     assert rows(load(EXPORTS / "class_labels.parquet", like=data)) == expected
+
+
+def test_class_labels_may_have_a_place_for_each(read, rows):
+    table = pq.read_table(EXPORTS / "class_labels.parquet").slice(0, 2)
+    table = table.set_column(1, "topics", [[[1, 0, 1, 0], [0, 1, 0, 0]]])
+    pq.write_table(table, file := io.BytesIO())
+    data = read(file.getvalue(), labels="topics")
+    assert (rows(data), data.label_names[0]) == ("1010 0100", "web")

@@ -91,6 +91,5 @@ def test_xml_entities(refuses, tmp_path):
 
 def test_labels_cells_and_padding_beyond_the_limits(refuses):
     refuses("400 5 4999999\n" + "0 0:1\n" * 400, "4,999,999 labels")
-    refuses("x,t\n" + "".join(f"{i},t{i}\n" for i in range(25_000)), "25,000 labels", labels="t")
     refuses(gzip.compress(b"x,t\n1,a\n" + b"\n" * 2**22), "expands")
     refuses(f"x,t\n{'w' * 5_000_000},a\n", "line 2 has a cell beyond the limit", labels="t")

@@ -31,30 +31,29 @@ def read_arff(text: str, path: Path, options: Options) -> Dataset:
     """Reads a Mulan, MEKA or Clus file. ``path`` is where to look for Mulan's XML."""
     relation, attributes, codes = arff_syntax.parse(text)
     names = [attribute.name for attribute in attributes]
-    if any(attribute.hierarchy is not None for attribute in attributes):
-        return _read_clus(attributes, codes, options)
-    outputs = [i for i, attribute in enumerate(attributes) if attribute.is_output]
-    if options.follows_training_labels or (outputs and options.labels is None):
-        chosen, rules = options.label_columns(names) or outputs, None
+    chosen = [i for i, attribute in enumerate(attributes) if attribute.hierarchy is not None]
+    if chosen:
+        Y, label_names, rules = _read_clus(codes[:, chosen], attributes[chosen[0]], options)
     else:
-        chosen, rules = _label_columns(relation, names, path, options.labels)
+        chosen, rules = [i for i, attribute in enumerate(attributes) if attribute.is_output], None
+        if options.follows_training_labels:
+            chosen = options.label_columns(names) or []
+        elif options.labels is not None or not chosen:
+            chosen, rules = _label_columns(relation, names, path, options.labels)
+        Y = _labels(codes[:, chosen], [attributes[i] for i in chosen])
+        label_names = [names[i] for i in chosen]
     rest = sorted(set(range(len(names))) - set(chosen))
-    Y = _labels(codes[:, chosen], [attributes[i] for i in chosen])
     X, feature_names = _features(codes[:, rest], [attributes[i] for i in rest])
-    return Dataset(X, Y, feature_names, [names[i] for i in chosen], rules=rules)
+    return Dataset(X, Y, feature_names, label_names, rules=rules)
 
 
-def _read_clus(attributes: list[Attribute], codes: Any, options: Options) -> Dataset:
-    column, *more = (i for i, each in enumerate(attributes) if each.hierarchy is not None)
-    if more:
+def _read_clus(codes: Any, target: Attribute, options: Options) -> tuple[Any, list[str], Any]:
+    if codes.shape[1] > 1:
         raise DataError("more than one attribute is hierarchical")
-    if options.labels != (target := attributes[column]).name:
+    if options.labels != target.name:
         options.refuse_labels(f"the labels are the hierarchical attribute {show(target.name)}")
-    cells = codes[:, [column]].toarray()[:, 0] if sparse.issparse(codes) else codes[:, column]
-    Y, names, rules = hierarchies.read_clus(target.hierarchy or [], list(target.codes), cells)
-    rest = [i for i in range(len(attributes)) if i != column]
-    X, feature_names = _features(codes[:, rest], [attributes[i] for i in rest])
-    return Dataset(X, Y, feature_names, names, rules=rules)
+    cells = sparse.csr_matrix(codes).toarray()[:, 0]
+    return hierarchies.read_clus(target.hierarchy or [], list(target.codes), cells)
 
 
 def _label_columns(

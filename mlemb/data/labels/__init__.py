@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from operator import not_
+from typing import Any
 
 import numpy as np
 
-from mlemb.data.cells import parse
 from mlemb.data.dataset import as_labels, dense_labels, zero_labels
 from mlemb.data.errors import DataError, Option, show, warn
 from mlemb.data.grid import Grid
@@ -17,7 +18,7 @@ from mlemb.data.labels.tags import Read
 from mlemb.data.options import Options
 from mlemb.data.selection import locate
 
-_LEVEL = re.compile(r"(.*(level|lvl|tier)|l)[ _]?\d", re.IGNORECASE)
+_LEVELS = re.compile(r"(.*(level|lvl|tier)[ _]?\d\n)+|(.+)\nsub[ _-]?\3\n(.*\n)*", re.IGNORECASE)
 _MOST_ANSWERS = 50
 
 
@@ -26,37 +27,40 @@ def read(grid: Grid, chosen: list[int], options: Options) -> Read:
     names = [grid.names[i] for i in chosen]
     if not chosen:
         return Read(zero_labels(len(grid.lines), 0), [], {})
-    if len(chosen) == 1 and options.label_form not in ("questions", "levels"):
+    if options.label_form == "questions":
+        return _questions(grid, chosen, options)
+    if len(chosen) == 1 and options.label_form != "levels":
         return _column(grid, chosen[0], options)
     columns = [grid.cells(i) for i in chosen]
-    form = _form(grid, names, columns, options)
 
     def where(row: int, label: int) -> str:
         return grid.where(row, chosen[label])
 
-    if form == "indicators":
-        return Read(indicators.read(columns, where, options), names, {})
-    if form == "tags":
-        are_ticked = not options.like and all(len({*cells, ""}) <= 2 for cells in columns)
-        found = tags.read(columns, where, options, "" if are_ticked else None)
-        return found._replace(
-            layout=found.layout | {"tag_column": names[0], "more_tags": names[1:]}
-        )
-    if form == "levels":
-        paths = (list(filter(None, row)) for row in zip(*columns, strict=True))
-        cells = [
-            json.dumps({"taxonomy": [p]}) if p and p[0] != "?" else "".join(p[:1]) for p in paths
-        ]
-        found = tags.read([cells], where, replace(options, label_form="tags"))
-    else:
-        found = _questions(grid, chosen, options)
-    return found._replace(layout=found.layout | {"label_form": form, "more_tags": names})
+    match _form(grid, names, columns, options):
+        case "indicators":
+            return Read(indicators.read(columns, where, options), names, {})
+        case "questions":
+            return _questions(grid, chosen, options)
+        case "levels":
+            paths = [_path(row) for row in zip(*columns, strict=True)]
+            found = tags.read([paths], where, replace(options, label_form="tags"))
+            found.layout.update(label_form="levels", more_tags=names)
+        case _:
+            are_ticked = not options.like and all(len({*cells, ""}) <= 2 for cells in columns)
+            found = tags.read(columns, where, options, "" if are_ticked else None)
+            found.layout.update(tag_column=names[0], more_tags=names[1:])
+    return found
 
 
-def _column(grid: Grid, position: int, options: Options, declared: list[str] | None = None) -> Read:
+def _path(row: tuple[str, ...]) -> str:
+    steps = list(filter(None, row))
+    return json.dumps({"taxonomy": [steps]}) if steps and row[0] != "?" else row[0]
+
+
+def _column(grid: Grid, position: int, options: Options, known: Sequence[str] = ()) -> Read:
     """The labels of one column, which may hold the answers of several annotators."""
-    name, classes = grid.names[position], grid.classes.get(grid.names[position], [])
-    answers = grid.answers.get(name) or [[_named(cell, classes)] for cell in grid.cells(position)]
+    name = grid.names[position]
+    answers = grid.answers.get(name) or _named(grid.cells(position), grid.classes.get(name))
     cells = [cell for each in answers for cell in each or "?"]
     rows = np.repeat(np.arange(len(answers)), [len(each) or 1 for each in answers])
 
@@ -66,28 +70,36 @@ def _column(grid: Grid, position: int, options: Options, declared: list[str] | N
     if not _holds_tags(name, set(cells), options):
         found = Read(indicators.read([cells], where, options), [name], {})
     else:
-        form = options.label_form or ("tags" if name in grid.answers or classes else None)
-        own = replace(options, labels=name, label_form=form)
-        found = tags.read([cells], where, own, grid.tag_separator, declared or classes)
+        is_exported = name in grid.answers or name in grid.classes
+        form = options.label_form or ("tags" if is_exported else None)
+        own, known = (
+            replace(options, labels=name, label_form=form),
+            known or grid.classes.get(name, ()),
+        )
+        found = tags.read([cells], where, own, grid.tag_separator, known)
         if not found.names and not options.like:
             raise DataError(f"column {show(name)} holds no tags")
         found.layout.update(tag_column=name, more_tags=[])
     return found if len(cells) == len(answers) else found._replace(Y=_vote(found.Y, rows, options))
 
 
-def _named(cell: str, classes: list[str]) -> str:
-    """A cell of label numbers by their names. A number that repeats shows a vector, though."""
-    if not classes or not (ids := [i for i in parse(cell) or re.findall(r"-?\d+", cell) if i]):
-        return "?" if classes and not cell else cell
-    if not all(i == "-1" or (i.isdigit() and int(i) < len(classes)) for i in ids):
-        raise DataError(f"{show(cell)} is not among the numbers of {len(classes)} labels")
-    return json.dumps([classes[int(i)] for i in ids if i != "-1"]) if cell != "-1" else "?"
+def _named(cells: list[str], classes: list[str] | None) -> list[list[str]]:
+    """Each cell as one answer. Numbers of ``classes`` become their names, and -1 no answer."""
+    if classes is None:
+        return [[cell] for cell in cells]
+    rows = [[int(i) for i in re.findall(r"(?<![-\d])\d+", cell)] for cell in cells]
+    if any(len(set(row)) < len(row) for row in rows):  # A place for each label, then.
+        rows = [np.flatnonzero(row).tolist() for row in rows]
+    if (last := max(chain([0], *rows))) >= len(classes):
+        raise DataError(f"label {last} occurs, but the file names only {len(classes)}")
+    named = (json.dumps([classes[i] for i in row]) for row in rows)
+    return [[] if cell in ("", "-1") else [each] for cell, each in zip(cells, named, strict=True)]
 
 
 def _vote(Y: np.ndarray, rows: np.ndarray, options: Options) -> np.ndarray:
     """The majority of each row's annotators, or those labels that a share of them chose."""
-    starts, Y = np.flatnonzero(np.diff(rows, prepend=-1)), dense_labels(Y)
-    yes, no = (np.add.reduceat(answer == Y, starts, dtype=int) for answer in (1, 0))
+    starts, votes = np.flatnonzero(np.diff(rows, prepend=-1)), dense_labels(Y)
+    yes, no = (np.add.reduceat(votes == answer, starts, dtype=int) for answer in (1, 0))
     if options.threshold is not None:
         shares = yes / np.maximum(yes + no, 1)
         return as_labels(np.where(yes + no, shares >= options.threshold, np.nan))
@@ -99,7 +111,8 @@ def _vote(Y: np.ndarray, rows: np.ndarray, options: Options) -> np.ndarray:
 
 def _questions(grid: Grid, chosen: list[int], options: Options) -> Read:
     """Each column's own labels, named as in ``urgency=high``. One of yes and no is one label."""
-    parts, names, implies, paths = [], [], [], {}
+    parts, names, implies = [], [], []
+    layout: dict[str, Any] = {"label_form": "questions", "more_tags": [], "paths": {}}
     trained = options.like.get("label_names", [])
     for i in chosen:
         (at,) = locate([grid.names[i]], options.tag_columns)
@@ -113,8 +126,9 @@ def _questions(grid: Grid, chosen: list[int], options: Options) -> Read:
         parts.append(dense_labels(found.Y))
         names += [prefix + each for each in found.names]
         implies += [(prefix + child, prefix + parent) for child, parent in found.implies]
-        paths |= found.layout.get("paths", {})
-    layout = {"listed_labels": len(chosen) >= len(options.tag_columns), "paths": paths}
+        layout["paths"] |= found.layout.get("paths", {})
+        layout["more_tags"].append(name)
+    layout["listed_labels"] = len(chosen) >= len(options.tag_columns)
     return Read(as_labels(np.hstack(parts)), names, layout, implies)
 
 
@@ -131,13 +145,10 @@ def _holds_tags(name: str, cells: set[str], options: Options) -> bool:
 
 def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Options) -> str:
     """Whether the columns are ``indicators``, slots for ``tags``, ``levels`` or ``questions``."""
-    if options.label_form:
-        has_slots = not options.follows_training_labels or None not in locate(
-            names, options.tag_columns
-        )
-        return options.label_form.replace("vector", "tags") if has_slots else "indicators"
-    if options.follows_training_labels:
-        return "indicators" if None in locate(names, options.tag_columns) else "tags"
+    if options.follows_training_labels and None in locate(names, options.tag_columns):
+        return "indicators"
+    if options.follows_training_labels or options.label_form:
+        return options.label_form or "tags"
     if any(name in grid.answers or len(grid.classes.get(name, ())) > 2 for name in names):
         return "questions"
     filled = [values for column in columns if (values := set(column) - {""})]
@@ -147,7 +158,8 @@ def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Optio
     if is_scored or not filled or any(indicators.is_indicator(each, True) for each in filled):
         return "indicators"
     is_packed = all(sorted(row, key=not_) == list(row) for row in rows)
-    if is_packed and (all(map(_LEVEL.fullmatch, names)) or _is_tree(rows)) and not are_numbers:
+    are_named = _LEVELS.fullmatch("\n".join([*names, ""]))
+    if is_packed and (are_named or (not are_numbers and _is_tree(rows))):
         return "levels"
     repeats = sum(len(set(row) - {""}) < sum(map(bool, row)) for row in rows) > len(rows) // 20
     is_padded, are_shared = is_packed and "" in columns[-1], len(values) < sum(map(len, filled))
@@ -155,10 +167,8 @@ def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Optio
     if are_numbers:  # They may as well be ratings.
         return "tags" if are_numbered and is_padded and not repeats else "indicators"
     are_ticked = max(map(len, filled)) == 1  # As a form writes the answers that were ticked.
-    are_slots = (
-        are_ticked or (is_padded and are_shared) or (are_numbered and len(values) > len(names))
-    )
-    if are_slots and not repeats:
+    are_slots = (is_padded and are_shared) or (are_numbered and len(values) > len(names))
+    if (are_ticked or are_slots) and not repeats:
         return "tags"
     is_prose = max(map(len, filled)) > max(_MOST_ANSWERS, len(rows) / 2)
     return "indicators" if is_prose or (are_shared and not repeats) else "questions"
@@ -166,9 +176,7 @@ def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Optio
 
 def _is_tree(rows: list[tuple[str, ...]]) -> bool:
     """Whether rows recur as paths that branch, in which nearly every word has one parent."""
-    paths = [
-        {row[:depth] for row in rows if row[depth - 1]} for depth in range(1, len(rows[0]) + 1)
-    ]
+    paths = [{row[: i + 1] for row in rows if row[i]} for i in range(len(rows[0]))]
     words = [{path[-1] for path in level} for level in paths]
     are_apart = 5 * len(words[0].intersection(chain(*words[1:]))) <= len(words[0])
     has_parents = all(len(a) < 1.5 * len(b) for a, b in zip(paths, words, strict=True) if a)

@@ -1,7 +1,6 @@
-"""Labels that come with rules: paths through a hierarchy, and Clus's hierarchical attribute."""
+"""Labels that come with rules, as those of Clus's hierarchical attribute do."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,23 +8,9 @@ import numpy as np
 
 from mlemb.data.dataset import as_labels, zero_labels
 from mlemb.data.errors import DataError, show
-from mlemb.data.selection import fold
 from mlemb.rules import Rules
 
 _ROOT = "root"
-
-
-def lineages(steps: dict[str, list[str]], trained: Mapping[str, str]) -> tuple[dict[str, Any], Any]:
-    """Each path's labels from the top down, and the name of every path such as ``a/b``.
-
-    A label is named by its last step if no other has that name, and otherwise by its path.
-    """
-    chains = {tag: list(accumulate(each, "{}/{}".format)) for tag, each in steps.items()}
-    lasts = {p: s for tag in steps for p, s in zip(chains[tag], steps[tag], strict=True)}
-    new = {path: last for path, last in lasts.items() if path not in trained}
-    counts = Counter(map(fold, [*new.values(), *trained.values()]))
-    names = {**trained, **{p: last if counts[fold(last)] == 1 else p for p, last in new.items()}}
-    return {tag: [names[path] for path in chain] for tag, chain in chains.items()}, names
 
 
 def checked_rules(implies: Any = (), excludes: Any = ()) -> Rules | None:

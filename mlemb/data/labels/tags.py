@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from mlemb.data import cells
 from mlemb.data.dataset import dense_labels, listed_labels, numbered, zero_labels
 from mlemb.data.errors import DataError, Option, check_labels_size, show, show_some, warn, within
-from mlemb.data.labels import hierarchies, indicators, separators
+from mlemb.data.labels import indicators, separators
 from mlemb.data.labels.indicators import Where
 from mlemb.data.options import Options
 from mlemb.data.selection import MISSING, fold, unguarded
@@ -51,14 +51,8 @@ def read(
         return _vectors(columns[0], parsed, where, options)
     if any(isinstance(items, dict) for items in parsed.values()):
         return _scores(columns[0], parsed, where, options)
-    lineages, paths = {tag: [tag] for tag in chain(*parsed.values())}, {}
-    if options.like.get("paths") or any(cells.BELOW in tag for tag in lineages):
-        words = _spellings(Counter(step for tag in lineages for step in tag.split(cells.BELOW)))
-        steps = {tag: [words[step] for step in tag.split(cells.BELOW)] for tag in lineages if tag}
-        lineages, paths = hierarchies.lineages(steps, options.like.get("paths") or {})
-    parsed = {
-        cell: [t for tag in tags for t in lineages.get(tag, ())] for cell, tags in parsed.items()
-    }
+    lineages, paths = _lineages(set(chain(*parsed.values())) - {""}, options)
+    parsed = {c: [t for tag in tags for t in lineages.get(tag, ())] for c, tags in parsed.items()}
     # Labels that will be lined up with a training file's are copied then, so spare the array.
     Y, names, spelled = _sets(columns, parsed, declared, as_sparse="label_names" in options.like)
     # So many tags, of which most occur once, are rather identifiers or prose.
@@ -99,6 +93,25 @@ def _parse(
     return parsed, separator if plain and separator else options.tag_separator
 
 
+def _lineages(tags: set[str], options: Options) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Each tag's labels from the top down, and the name of every path such as ``a/b``.
+
+    A label is named by its last step if no other has that name, and otherwise by its path.
+    """
+    trained = options.like.get("paths") or {}
+    if not trained and not any(cells.BELOW in tag for tag in tags):
+        return {tag: [tag] for tag in tags}, {}
+    words = _spellings(Counter(step for tag in tags for step in tag.split(cells.BELOW)))
+    steps = {tag: [words[step] for step in tag.split(cells.BELOW)] for tag in sorted(tags)}
+    paths = {tag: list(accumulate(each, "{}/{}".format)) for tag, each in steps.items()}
+    lasts = {
+        p: s for t in steps for p, s in zip(paths[t], steps[t], strict=True) if p not in trained
+    }
+    counts = Counter(map(fold, [*lasts.values(), *trained.values()]))
+    names = trained | {p: last if counts[fold(last)] == 1 else p for p, last in lasts.items()}
+    return {tag: [names[path] for path in each] for tag, each in paths.items()}, names
+
+
 def _are_padded(rows: list[Any], options: Options) -> bool:
     """Whether label numbers are filled up with -1 or -100, unlike a vector that has -1."""
     if not all(re.fullmatch(r"(\d+ )*(-1 |-100 )*", " ".join([*row, ""])) for row in rows):
@@ -116,9 +129,7 @@ def _blanks(distinct: list[str], options: Options) -> set[str]:
     words = {cell for cell in distinct if fold(cell) in MISSING - known} - {"", "?"}
     if words and options.blank is None and options.label_form is None:
         problem = f"{show_some(sorted(words))} may mean that a cell is empty; if so, pass "
-        warn(
-            problem, Option("blank", "no"), ", and if they are tags, ", Option("label_form", "tags")
-        )
+        warn(problem, Option("blank", "no"), ", and if not, ", Option("label_form", "tags"))
     return {"", "?", *(words if options.blank else ())}
 
 
@@ -160,9 +171,8 @@ def _vectors(column: Sequence[str], parsed: dict[str, Any], where: Where, option
     for cell, items in parsed.items():
         if len(items) != width:
             problem = f"{len(items)} values, where another vector has {width}; for tags, pass "
-            raise DataError(
-                f"{where(column.index(cell), 0)}: {problem}", Option("label_form", "tags")
-            )
+            place = where(column.index(cell), 0)
+            raise DataError(f"{place}: {problem}", Option("label_form", "tags"))
     columns = list(zip(*(parsed.get(cell, "?" * width) for cell in column), strict=True))
     Y = indicators.read(columns, lambda row, _: where(row, 0), options)
     return Read(Y, numbered("", width), {"unnamed_labels": True, "cell_form": "vector"})
@@ -194,7 +204,7 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
 def _sets(
     columns: Sequence[Sequence[str]], parsed: dict[str, Any], first: Sequence[str], as_sparse: bool
 ) -> tuple[Any, list[str], dict[str, str]]:
-    lists = [list(filter(None, parsed.get(cell, ()))) for cell in chain(*columns)]
+    lists = [parsed.get(cell, ()) for cell in chain(*columns)]
     spelled = _spellings(Counter(chain(*lists)), first)
     order = dict.fromkeys([*first, *sorted(spelled.values(), key=fold)])
     positions = {name: i for i, name in enumerate(order)}
