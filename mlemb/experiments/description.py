@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlemb._settings import COUNT, FLAG, SHARE, Rule, check_fields, either
-from mlemb.data import files
+from mlemb.data.formats import files
 
 _TEXT: Rule = (lambda v: isinstance(v, str), "text")
 _TABLE: Rule = (lambda v: isinstance(v, Mapping), "a table")
