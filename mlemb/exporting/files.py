@@ -16,7 +16,6 @@ from mlemb.exporting.checking import check
 from mlemb.exporting.program import Program, refuse
 
 HOST_STEP = "mlemb_serving"
-_LARGEST_ONNX = 2**31 - 2**20
 
 
 def export(
@@ -56,9 +55,10 @@ def export(
     with jax.enable_x64(False):
         content, run = convert(program, about)
     check(program, about, run)
+    beside = [_write_host_step(path.parent)] if program.columns else []
     with replacing(path, mode) as file:
         file.write(content)
-        return [path, _write_host_step(path.parent)] if program.columns else [path]
+    return [path, *beside]
 
 
 def _onnx(program: Program, about: dict[str, Any]) -> tuple[bytes, Callable[[dict], Any]]:
@@ -70,13 +70,10 @@ def _onnx(program: Program, about: dict[str, Any]) -> tuple[bytes, Callable[[dic
     def function(*arrays: Any) -> Any:
         return jax.lax.map(program, dict(zip(about["inputs"], arrays, strict=True)))
 
-    traced = jax.make_jaxpr(function)(*program.inputs().values())
-    if sum(each.nbytes for each in traced.consts) > _LARGEST_ONNX:
-        refuse("more than 2 GB to ONNX")
     try:
-        model = Graph(RULES).model(traced, about["inputs"], program.outputs)
+        model = Graph(RULES).model(function, program.inputs(), program.outputs)
     except NotImplementedError as error:
-        refuse(f"{error} to ONNX. It may be in your own cost, member or encoder. Try .stablehlo")
+        refuse(f"{error} to ONNX. A file that ends in .stablehlo has no such limit")
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     content = model.SerializeToString()
     return content, lambda inputs: serving.Model(content).session.run(None, inputs)

@@ -15,7 +15,7 @@ from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
 Rule = Callable[..., Any]
-_OPSET, _IR_VERSION = 18, 8
+_OPSET, _IR_VERSION, _MOST_BYTES = 18, 8, 2 * 10**9
 _PREDICATES = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsInf", "IsNaN"}
 
 
@@ -100,18 +100,23 @@ class Graph:
         outputs = [inner.node("Identity", [x], [x])[0] for x in function(inner, *inputs)]
         return inner._finished(inputs, outputs), outputs
 
-    def model(self, program: Any, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.ModelProto:
-        """The model of a jaxpr, with these names for its inputs and outputs."""
+    def model(self, function: Any, inputs: dict[str, Any], outputs: list[str]) -> onnx.ModelProto:
+        """The model of a function of arrays that are like ``inputs``, with these output names."""
+        # Without "lojax", functions such as searchsorted would stay whole.
+        program = jax.jit(function).trace(*inputs.values()).lojax.jaxpr
 
         def named(names: Sequence[str], avals: Any) -> list[Tensor]:
             return [Tensor(name, a.dtype, a.shape) for name, a in zip(names, avals, strict=True)]
 
-        taken, given = named(inputs, program.in_avals), named(outputs, program.out_avals)
+        taken, given = named([*inputs], program.in_avals), named(outputs, program.out_avals)
         for x, name in zip(self.call(program, *taken), outputs, strict=True):
             self.nodes.append(helper.make_node("Identity", [self._name(x)], [name]))
         graph = self._finished(taken, given)
         used = {name for node in graph.node for name in _reads(node)}
-        graph.initializer.extend(each for each in self.constants.values() if each.name in used)
+        constants = [each for each in self.constants.values() if each.name in used]
+        if sum(len(each.raw_data) for each in constants) > _MOST_BYTES:
+            raise NotImplementedError("more than 2 GB")
+        graph.initializer.extend(constants)
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="mlemb"
@@ -127,6 +132,8 @@ class Graph:
             return found if step.primitive.multiple_results else [found]
         if all(aval.size == 0 for aval in avals):
             return [np.zeros(aval.shape, aval.dtype) for aval in avals]
+        if name == "scan":
+            params = params | {"outs": avals}
         if (rule := (_CONTROL | self.rules).get(name)) is None:
             raise NotImplementedError(f"the JAX operation {name!r}")
         found = rule(self, *inputs, **params | {"out": avals[0]})
@@ -171,16 +178,17 @@ def _declared(tensors: list[Tensor]) -> list[onnx.ValueInfoProto]:
     ]
 
 
-def _scan(
-    g: Graph, *inputs: Any, jaxpr: Any, num_consts: int, num_carry: int, **params: Any
-) -> list:
-    fixed, rest = inputs[:num_consts], inputs[num_consts:]
-    start, stacks, length = rest[:num_carry], rest[num_carry:], params["length"]
+def _scan(g: Graph, *inputs: Any, jaxpr: Any, length: Any, outs: Any, **params: Any) -> list:
+    # What is scanned over has one more axis outside the body than inside it.
+    n_stacks = sum(len(x.shape) > a.ndim for x, a in zip(inputs, jaxpr.in_avals, strict=True))
+    n_state = sum(y.ndim == a.ndim for y, a in zip(outs, jaxpr.out_avals, strict=True))
+    end = len(inputs) - n_stacks
+    fixed, start, stacks = inputs[: end - n_state], inputs[end - n_state : end], inputs[end:]
     if jax.export.is_symbolic_dim(length):
         length = g.op("Gather", g.op("Shape", stacks[0], dtype=np.int64), np.int64(0))
     elif length == 1:
         found = g.call(jaxpr, *fixed, *start, *(g.reshape(x, x.shape[1:]) for x in stacks))
-        return found[:num_carry] + [g.reshape(y, (1, *y.shape)) for y in found[num_carry:]]
+        return found[:n_state] + [g.reshape(y, (1, *y.shape)) for y in found[n_state:]]
     else:
         length = np.int64(length)
 
@@ -192,7 +200,7 @@ def _scan(
     body, outputs = g.body(step, [np.int64(0), np.True_, *start])
     found = g.node("Loop", [length, None, *start], outputs[1:], body=body)
     if params["reverse"]:
-        found[num_carry:] = [reverse(g, y, [0]) for y in found[num_carry:]]
+        found[n_state:] = [reverse(g, y, [0]) for y in found[n_state:]]
     return found
 
 

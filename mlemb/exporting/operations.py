@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from jax.lax import GatherDimensionNumbers, GatherScatterMode
+from jax.lax import GatherDimensionNumbers, GatherScatterMode, RoundingMethod
 
 from mlemb.exporting.graph import Graph, Rule, Tensor, reverse
 
@@ -61,6 +61,12 @@ def _expm1(g: Graph, x: Any, **_: Any) -> Tensor:
 def _logistic(g: Graph, x: Any, **_: Any) -> Tensor:
     """The ``Sigmoid`` of onnxruntime has no correct digit below 1e-7."""
     return g.op("Reciprocal", g.op("Add", g.op("Exp", g.op("Neg", x)), 1))
+
+
+def _round(g: Graph, x: Any, *, rounding_method: Any, **_: Any) -> Tensor:
+    if rounding_method != RoundingMethod.TO_NEAREST_EVEN:
+        raise NotImplementedError("rounding away from zero")
+    return g.op("Round", x)
 
 
 def _select(g: Graph, which: Any, *cases: Any, **_: Any) -> Any:
@@ -127,10 +133,10 @@ def _top_k(g: Graph, x: Any, *, k: int, axis: int = -1, largest: int = 1, **_: A
     return g.node("TopK", [x, [k]], [x, np.int64(0)], axis=axis, largest=largest)
 
 
-def _sort(g: Graph, *arrays: Any, dimension: int, num_keys: int, **_: Any) -> Any:
+def _sort(g: Graph, *arrays: Any, dimension: int, num_keys: int, out: Any, **_: Any) -> Any:
     """``TopK`` keeps equals in their order, so sorting by the last key first sorts by all."""
     for key in reversed(range(num_keys)):
-        order = _top_k(g, arrays[key], k=_["out"].shape[dimension], axis=dimension, largest=0)[1]
+        order = _top_k(g, arrays[key], k=out.shape[dimension], axis=dimension, largest=0)[1]
         arrays = tuple(g.op("GatherElements", x, order, axis=dimension) for x in arrays)
     return arrays
 
@@ -243,6 +249,7 @@ RULES: dict[str, Rule] = {
     "integer_pow": _wide(lambda g, x, y, **_: g.op("Pow", x, y)),
     "rsqrt": _wide(lambda g, x, **_: g.op("Reciprocal", g.op("Sqrt", x))),
     "erfc": _wide(lambda g, x, **_: g.op("Sub", 1, g.op("Erf", x))),
+    "round": _wide(_round),
     "log1p": _wide(_log1p),
     "expm1": _wide(_expm1),
     "logistic": _wide(_logistic),

@@ -38,6 +38,8 @@ class Encoder:
                 one column, and a list for one with all columns in their order.
         """
         if not self.columns:
+            names = self.about["column_names"]
+            rows = [[row[name] for name in names] if hasattr(row, "keys") else row for row in rows]
             features = np.asarray(rows, self.about["dtype"])
             if not np.isfinite(features).all():
                 raise ValueError("The rows hold a value that is missing or too large for float32.")

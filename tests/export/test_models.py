@@ -39,7 +39,7 @@ def blend(arrays):
 
 @pytest.fixture(scope="module")
 def linear(arrays):
-    return mlemb.PLST().fit(*arrays[:2])
+    return mlemb.PLST().fit(pd.DataFrame(arrays[0], columns=[*"abcdefghi"]), arrays[1])
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +85,13 @@ def test_a_blend_decides_for_the_chosen_cost_at_any_batch_size(blend, arrays, co
     assert_agree(labels, blend.predict(X, cost))
     assert np.quantile(np.abs(p - blend.predict_proba(X)), 0.995) < 1e-4
     np.testing.assert_array_equal(run(path, X[7:8])[1], p[7:8])
+
+
+def test_an_export_holds_nothing_that_the_model_file_lacks(blend, tmp_path):
+    mlemb.save(blend, tmp_path / "m.mlemb")
+    mlemb.export(blend, tmp_path / "fresh.onnx")
+    mlemb.export(mlemb.load(tmp_path / "m.mlemb"), tmp_path / "loaded.onnx")
+    assert (tmp_path / "fresh.onnx").read_bytes() == (tmp_path / "loaded.onnx").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -210,7 +217,9 @@ def test_a_model_of_arrays_has_one_input_and_its_names(linear, arrays, tmp_path)
     served = serving.Model(tmp_path / "m.onnx")
     (taken,) = served.session.get_inputs()
     assert (taken.type, taken.shape, served.labels) == ("tensor(float)", ["batch", 9], NAMES)
-    assert served.predict(arrays[2]) == linear.predict(arrays[2], as_names=True)
+    new = pd.DataFrame(arrays[2], columns=[*"abcdefghi"])
+    assert served.predict(arrays[2]) == linear.predict(new, as_names=True)
+    assert served.predict(new.iloc[:, ::-1].to_dict("records")) == served.predict(arrays[2])
     with pytest.raises(ValueError, match="missing"):
         served.predict(arrays[2] * np.nan)
 

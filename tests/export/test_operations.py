@@ -15,7 +15,7 @@ from mlemb.exporting.operations import RULES
 def arithmetic(x, i):
     size, flags = jnp.abs(x) + 0.5, x > 0
     return (
-        *(f(x) for f in (jnp.sin, jnp.cos, jnp.tanh, jnp.arcsinh, jnp.sign, jnp.floor, jnp.ceil)),
+        *(f(x) for f in (jnp.sin, jnp.cos, jnp.tanh, jnp.arcsinh, jnp.sign, jnp.floor, jnp.round)),
         *(f(size) for f in (jnp.log, jnp.sqrt, lax.rsqrt, lambda a: a**x, lambda a: a**-2)),
         *(jax.nn.gelu(x, False), jax.nn.softmax(x), jax.nn.softplus(50 * x), jnp.square(x)),
         *(
@@ -83,6 +83,7 @@ def control(x, i):
     return (
         *(*lax.scan(step, x[0], x), *lax.scan(step, x[0], x, reverse=True), x[0, 0] * noise),
         *lax.scan(step, x[0], x[:1]),
+        *lax.scan(lambda same, row: (same, row), x[0], x),
         lax.while_loop(lambda a: a.sum() < 9, lambda a: a + jnp.abs(x[0]) + 0.1, x[1]),
         lax.switch(i[0, 0], [jnp.sin, jnp.cos, jnp.tanh], x),
         lax.fori_loop(0, 3, lambda k, a: a * x[k], x[0]),
@@ -96,8 +97,8 @@ def test_onnxruntime_agrees_with_jax(function):
     rng = np.random.default_rng(0)
     xs = np.float32(rng.integers(-4, 5, (20, 3, 4, 5)) / 2)
     indices = rng.integers(-7, 8, (20, 3, 4), np.int32)
-    program = jax.make_jaxpr(function)(xs[0], indices[0])
-    model = Graph(RULES).model(program, "xi", [f"y{k}" for k in range(len(program.out_avals))])
+    names = [f"y{k}" for k in range(len(jax.eval_shape(function, xs[0], indices[0])))]
+    model = Graph(RULES).model(function, {"x": xs[0], "i": indices[0]}, names)
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     for x, i in zip(xs, indices, strict=True):
