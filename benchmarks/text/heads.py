@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from transformers import AutoTokenizer
 
 import mlemb
 from benchmarks.figures import FOLDER
@@ -26,7 +27,12 @@ N_TEXTS, MAX_TOKENS, N_STEPS, BATCH_SIZE = 3200, 32, 300, 32
 def linear_head(model: mlemb.TextModel, X: Any, Y: Any, X_test: Any) -> tuple[Any, Any]:
     """Test scores and labels. Like TSLE, it chooses its threshold on a tenth of the rows."""
     held = len(Y) // 10
-    tuned = fine_tune(model, X[held:], Y[held:], seed=0, n_steps=N_STEPS, batch_size=BATCH_SIZE)
+    # It takes texts, so the cut ones are spelled out again.
+    decode = partial(
+        AutoTokenizer.from_pretrained(model.name).batch_decode, skip_special_tokens=True
+    )
+    X, X_test, epochs = decode(X), decode(X_test), N_STEPS * BATCH_SIZE / len(Y[held:])
+    tuned = fine_tune(model, X[held:], Y[held:], seed=0, epochs=epochs, batch_size=BATCH_SIZE)
     scores = tuned.logits(X_test)
     threshold = best_threshold(Y[:held].ravel(), tuned.logits(X[:held]).ravel())
     return scores, scores >= np.minimum(threshold, scores.max(1, keepdims=True))

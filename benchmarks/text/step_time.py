@@ -35,7 +35,9 @@ def seconds_per_step(corpus: corpora.Corpus, dtype: str) -> dict[str, object]:
 
     def take_turn(done: int, total: int) -> None:
         nonlocal start
-        share_of_epoch = done / (len(ours) + 1) / total
+        if done % 25:
+            return
+        share_of_epoch = 25 / total
         ours.append((time.perf_counter() - start) / (share_of_epoch * len(batches)))
         start, n_tokens = time.perf_counter(), 0
         for rows in itertools.islice(waiting, 25):
@@ -46,10 +48,9 @@ def seconds_per_step(corpus: corpora.Corpus, dtype: str) -> dict[str, object]:
             raise _EnoughError
         start = time.perf_counter()
 
-    tokens = model.tokenize(corpus.texts)
     with contextlib.suppress(_EnoughError):
         fine_tune(
-            model, tokens, Y, seed=0, epochs=1, dtype=dtype, progress=take_turn, verbose=False
+            model, corpus.texts, Y, seed=0, epochs=1, dtype=dtype, progress=take_turn, verbose=False
         )
     cores = os.cpu_count()
     return {"dtype": dtype, "cores": cores, "mlemb": min(ours[1:]), "pytorch": min(theirs[1:])}

@@ -2,10 +2,12 @@
 
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
+from sklearn.datasets import load_sample_image
 
 from mlemb import ImageModel
 from mlemb.pretrained.pixels import Preprocessor
@@ -139,6 +141,16 @@ def test_images_are_decoded_a_few_at_a_time_and_independently(model, monkeypatch
     assert "10/10" in capsys.readouterr().err
     assert sizes == [4, 4, 2]
     assert model.embed([]).shape == (0, model.width)
+
+
+def test_dinov2_equals_transformers():
+    """benchmarks/images/agreement.py wrote the reference."""
+    try:
+        model = ImageModel.load("facebook/dinov2-small")
+    except OSError as error:
+        pytest.skip(f"needs Hugging Face: {error}")
+    theirs = np.load(Path(__file__).with_name("dinov2.npy"))
+    np.testing.assert_allclose(model.embed([load_sample_image("china.jpg")]), theirs, atol=1e-3)
 
 
 def test_a_text_model_is_refused_by_name(tiny_bert):

@@ -1,0 +1,1 @@
+"""Pretrained image models: beside their own libraries, and on photographs of scenes."""
