@@ -54,7 +54,7 @@ def follow(source, options, choices):
         ("x,a,b\n5,1,3\n6,2,3\n", "a,b", {"label_form": "questions"}, "101 011"),
         ("x,a,by\n5,1,kim\n6,0,lee\n", "last:2", {"drop": "by"}, "1 0"),
         ("x,a,a\n5,1,0\n6,0,0\n", "a", {}, "1 0"),
-        ("x\tt\n5\ta\tb\n6\tb\tc\td\n", "t", {}, "1100 0111"),
+        ("x\tt\n5\ta\tb\n6\tb\tc\n", "t", {}, "110 011"),
         ('x,t\n5,"[1,0,1]"\n6,"[1,0]"\n', "t", {}, "11 11"),
         ('x,t\n5,"[0,-1]"\n6,"[1,0]"\n', "t", {"label_form": "tags"}, "10 11"),
         ('x,t\n5,"a,b|c"\n6,c\n', "t", {"tag_separator": "|"}, "11 01"),

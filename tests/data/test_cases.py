@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mlemb.data import load
+from mlemb.data import DataError, load
 
 CASES = Path(__file__).with_name("cases")
 HOT, COLOURS, TOPICS = "101 001 110 010", ["green", "red", "round"], ["fault", "garden", "kitchen"]
@@ -192,3 +192,26 @@ def test_fasttext_gives_one_column_of_text():
 def test_a_matlab_file_may_hold_its_split():
     data = load(CASES / "split.mat")
     assert (data.X.shape, data.Y.shape, data.n_train) == ((12, 3), (12, 2), 8)
+
+
+@pytest.mark.parametrize("gap", ["", "Unnamed: 3"])
+def test_an_option_of_two_questions_is_named_with_its_question(read, rows, gap):
+    text = f"id,Age,Seen?,{gap},Rank,\n,Response,Up,Heat,Up,Heat\n1,30,Up,,1,2\n2,41,Up,Heat,2,1\n"
+    data = read(text, labels="Seen*")
+    assert (rows(data), data.feature_names) == ("01 11", ["id", "Age", "Rank - Up", "Rank - Heat"])
+
+
+def test_tags_may_first_be_ragged_far_down(read):
+    data = read("n\tx\ttags\n" + "1\t2\ta\n" * 150 + "1\t2\tb\tc\td\n1\t2\te\tf\n", labels=-1)
+    assert (data.label_names, data.Y.sum()) == (list("abcdef"), 155)
+
+
+def test_spaces_between_a_name_and_numbers_need_no_option():
+    assert load(CASES / "attributes_shifted.txt", labels=-3).label_names[0] == "Striped"
+
+
+def test_scored_tags_are_no_header_and_no_libsvm(read, rows):
+    text, options = "0::0.9,1::0.4\tbarley\n1::1.0\tboats\n", {"labels": 1, "threshold": 0.5}
+    with pytest.raises(DataError, match="header=0"):
+        read(text, **options)
+    assert rows(read(text, header=0, **options)) == "10 01"

@@ -195,3 +195,11 @@ def test_class_labels_may_have_a_place_for_each(read, rows):
     pq.write_table(table, file := io.BytesIO())
     data = read(file.getvalue(), labels="topics")
     assert (rows(data), data.label_names[0]) == ("1010 0100", "web")
+
+
+def test_argilla_1_29_1(rows):
+    """``TextClassificationRecord`` in ``client/models.py``."""
+    table = pd.DataFrame({"text": ["a", "b", "c"], "annotation": [["x", "y"], None, []]})
+    table = table.assign(inputs=[{"text": "a"}] * 3, prediction=[[{"label": "x", "score": 1}]] * 3)
+    data = load(table.assign(annotation_agent="kim", prediction_agent="a", status="Validated"))
+    assert (rows(data), data.feature_names) == ("11 ?? 00", ["text"])

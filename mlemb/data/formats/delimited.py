@@ -21,6 +21,7 @@ from mlemb.data.options import Options
 from mlemb.data.selection import fold
 
 _SEPARATORS = ",;\t|"
+_NUMBERS = r"[-+0-9.eE]++(?: ++[-+0-9.eE]++)++"
 
 
 def read_delimited(pieces: Iterator[str], options: Options, most: float) -> Iterator[Grid]:
@@ -118,7 +119,7 @@ def _guess_separator(text: str, options: Options) -> str:
         s[0] for s in scores.values()
     )
     if is_one_column or not scores:
-        is_spaced = re.search(r"^ *+[-+0-9.eE]++(?: ++[-+0-9.eE]++)++ *+$", text, re.MULTILINE)
+        is_spaced = re.search(rf"(?m)^ *+(?:\S++ ++(?=\S++ ++\S++ ++\S))?{_NUMBERS} *+$", sample)
         if is_spaced and not is_one_column:
             return " "
         return next((separator for separator in _SEPARATORS if separator not in text), ",")

@@ -27,7 +27,7 @@ def _label_studio_tasks(grid: Grid, expected: set[str]) -> Grid | None:
     """Label Studio's JSON, with or without annotations. Predictions and drafts are no answers."""
     own = {name: name[5:] for name in grid.names if name.startswith("data.")}
     key = next((name for name in ("annotations", "completions") if name in grid.names), None)
-    is_tasks = key or grid.names == _matching(_TASK, grid.names)
+    is_tasks = key or grid.names == _matching(_TASK, grid.names) or expected & {*own.values()}
     if grid.frame is None or not own or not is_tasks or expected.intersection(map(fold, own)):
         return None
     tasks = [_results(each if isinstance(each, list) else []) for each in grid.frame.get(key, ())]
@@ -113,6 +113,18 @@ def _submitted(responses: str, statuses: str) -> list[str]:
     return [as_text(v) for v, status in pairs if v is not None and status in (None, "submitted")]
 
 
+def _argilla_1(grid: Grid, expected: set[str]) -> Grid | None:
+    """The records for text classification of Argilla 1."""
+    if not {"annotation", "annotation_agent", "prediction_agent"} <= set(grid.names):
+        return None
+    cells = [[cell] if cell else [] for cell in grid.cells(grid.names.index("annotation"))]
+    inputs = (
+        "text" if "text" in grid.names and all(grid.cells(grid.names.index("text"))) else "inputs"
+    )
+    bookkeeping = _matching(rf"(?!{inputs}|metadata).*", grid.names)
+    return replace(grid, answers={"annotation": cells}, bookkeeping=bookkeeping, tag_separator="")
+
+
 def _doccano(grid: Grid, expected: set[str]) -> Grid | None:
     """The CSV and JSON of doccano, where an example that nobody has seen has no labels either."""
     if not {"id", "label", "Comments"} <= set(grid.names):
@@ -140,6 +152,7 @@ _TOOLS = [
     ("Label Studio", _label_studio_tasks),
     ("Label Studio", _label_studio_table),
     ("Argilla", _argilla),
+    ("Argilla", _argilla_1),
     ("doccano", _doccano),
     ("spaCy", _spacy),
 ]

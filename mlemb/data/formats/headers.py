@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise, takewhile, zip_longest
+from itertools import accumulate, chain, pairwise, takewhile, zip_longest
 
 from mlemb.data.errors import DataError, Option, warn
 from mlemb.data.options import Options
@@ -64,12 +64,18 @@ def _without_comments(sample: list[Row], expected: set[str], has_header: bool) -
 
 def _of_two_rows(upper: list[str], lower: list[str]) -> list[str] | None:
     """The names where a heading stands over several columns, as a question over its options."""
-    pairs = [pair for pair in zip_longest(upper, lower, fillvalue="") if any(pair)]
-    has_options = any(not above or below in _NO_NAME[1:] for above, below in pairs)
-    is_headed = pairs[0][1] in ("", pairs[0][0]) and sum(map(bool, upper)) > 1
-    if not (has_options and is_headed and _is_all_words(upper + lower)):
+    upper = [re.sub(r"^Unnamed: \d+$", "", name) for name in upper]  # As pandas saves a gap.
+    pairs = list(zip_longest(upper, lower, fillvalue=""))
+    has_options = any(below and not above for above, below in pairs) and _is_all_words(lower)
+    first = next(pair for pair in [*pairs, ("", "?")] if any(pair))
+    is_headed = first[1] in ("", first[0]) and sum(map(bool, upper)) > 1 and _is_all_words(upper)
+    if not is_headed or not (has_options or set(lower) & set(_NO_NAME[1:])):
         return None
-    return [a if b in _NO_NAME else b for a, b in zip_longest(upper, lower, fillvalue="")]
+    headings = accumulate((above for above, _ in pairs), lambda last, name: name or last)
+    return [
+        above if below in _NO_NAME else f"{heading} - {below}" if lower.count(below) > 1 else below
+        for heading, (above, below) in zip(headings, pairs, strict=True)
+    ]
 
 
 def _from_the_right(header: list[str], body: list[list[str]]) -> list[str]:
@@ -91,7 +97,8 @@ def _find_header(sample: list[Row], expected: set[str]) -> int:
     if len(filled[0]) > 1 and _matches(sample[0][1], expected) and _is_all_words(sample[0][1]):
         return 0
     # A title fills a cell or two; a header names most of the columns that the data use.
-    used = set().union(*filled[len(filled) // 2 :])
+    shortest = min((len(cells) for _, cells in sample[len(sample) // 2 :] if cells[2:]), default=2)
+    used = set().union(*filled[len(filled) // 2 :]) & set(range(shortest))
     # A saved index leaves the first name blank.
     wide = [i for i, row in enumerate(filled) if 2 * len((row | {0}) & used) > len(used)] or [0]
     if len(used) == 2 and len(sample[wide[0]][1]) < 2:
@@ -126,7 +133,7 @@ def _looks_like_data(cells: list[str], below: list[str]) -> bool:
 
 def _holds_tags(name: str, column: Sequence[str]) -> bool:
     """Whether a would-be name is a list of numbers, or is made of the tags below it."""
-    if re.fullmatch(r"\[?\d+(?:[,|;] ?\d+)+\]?", name):
+    if re.fullmatch(r"\[?\d+(?:(?:[,|;] ?|::[01]\.)\d+)+\]?", name):
         return True
     own, below = (set(re.findall(r"[^\s,|;'\"[\]]+", text)) for text in (name, " ".join(column)))
     whole = set(re.split(r"\s*[,|;'\"[\]]\s*", ",".join(column)))

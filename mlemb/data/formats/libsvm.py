@@ -24,7 +24,9 @@ def is_libsvm(text: str) -> bool:
         raise DataError("the file is one sparse matrix, not features and labels")
     has_sizes = bool(lines and _SIZES.fullmatch(lines[0]))
     for line in lines[has_sizes:]:
-        if re.match(r"\s*+(?:[-+0-9.]++(?:,\s*+[-+0-9.]++(?!:))*+,?\s++)?(?:[0-9]+|qid):\S", line):
+        if re.match(
+            r"\s*+(?:[-+0-9.]++(?:,\s*+[-+0-9.]++(?!:))*+,?\s++)?(?:[0-9]+|qid):[^\s:]", line
+        ):
             return True
         if not re.fullmatch(r"[0-9,]++", line.strip().replace(", ", ",")):
             return False

@@ -135,7 +135,7 @@ def _flat(row: Any, names: set[str], prefix: str = "") -> Record:
         raise DataError(f"expected a JSON object for each row, not {show(row)}")
     flat: Record = {}
     for key, inner in row.items():
-        is_inner = isinstance(inner, dict) and "choices" not in inner and prefix.count(".") < 9
-        is_inner = is_inner and fold(prefix + key) not in names
+        is_inner = isinstance(inner, dict) and (key == "data" or "choices" not in inner)
+        is_inner = is_inner and prefix.count(".") < 9 and fold(prefix + key) not in names
         flat |= _flat(inner, names, f"{prefix}{key}.") if is_inner else {prefix + key: inner}
     return flat

@@ -72,21 +72,22 @@ def _fitted(
     tails = [list(filter(None, cells[named - 1 :])) for *_, cells in first]
     alone = {tail[0] for tail in tails if len(tail) == 1 and value(tail[0]) is None}
 
-    def are_tags(tail: list[str]) -> bool:
-        """An unquoted separator in a text makes a row long too, but gives no tags that recur."""
-        return ends_in_tags and not alone.isdisjoint(tail[:1]) and not alone.isdisjoint(tail[1:])
+    def goes_on(cells: list[str]) -> bool:
+        """A note in an unnamed column, or an unquoted separator in a text, gives no such tags."""
+        if not ends_in_tags or len(tail := list(filter(None, cells[named - 1 :]))) < 2:
+            return False
+        if not any(cells[width:]):
+            return tail[0] in alone and not alone.isdisjoint(tail[1:])
+        are_words = len(tail) > 2 and all(" " not in tag and value(tag) is None for tag in tail)
+        return tail[0] in alone or are_words or options.label_form == "tags"
 
-    is_ragged = any(map(are_tags, tails))
+    is_ragged = any(goes_on(cells) for *_, cells in first)
     for line, place, cells in chain(first, rest):
         # Files joined end to end repeat the header. An empty field is a row only in one column.
         if (cells == header and any(header)) or (cells == [""] and width > 1):
             continue
-        if any(cells[named:]):
-            tail, is_long = list(filter(None, cells[named - 1 :])), any(cells[width:])
-            is_ragged |= are_tags(tail) or (
-                is_long and ends_in_tags and options.label_form == "tags"
-            )
-            cells = [*cells[: named - 1], json.dumps(tail)] if is_ragged else cells
+        if any(cells[named:]) and (is_ragged := is_ragged or goes_on(cells)):
+            cells = [*cells[: named - 1], json.dumps(list(filter(None, cells[named - 1 :])))]
         if len(cells) < named - is_ragged or any(cells[width:]):
             problem = f"line {line} has {len(cells)} fields, but the header has {named}"
             advice = ["; correct it, or set ", Option("separator"), " or ", Option("header")]
