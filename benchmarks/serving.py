@@ -38,7 +38,7 @@ def prepare(folder: Path, release: Path) -> None:
     data = Path(os.environ["MLEMB_DATA"])
     movies = _read(data / "formats" / "movies.csv")
     cooking = mlemb.data.load(data / "text" / "cooking.txt")
-    tags = mlemb.data.conversions.to_tags(cooking.Y, cooking.label_names)
+    tags = [[cooking.label_names[i] for i in row.nonzero()[-1]] for row in cooking.Y]
     titles = [
         {"text": t, "tags": ",".join(y)} for t, y in zip(cooking.X["text"], tags, strict=True)
     ]

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mlemb.exporting.pretrained import embed
 from mlemb.features.pure_scaling import unit
 from mlemb.features.scaling import Scaler
 from mlemb.features.tokens import TokenFeatures
+from mlemb.features.views import Views
 from mlemb.functional.sparse import SparseRows, dense_floats
 
 
@@ -26,15 +28,16 @@ def transform(features: Any, row: dict[str, Array]) -> Any:
         return table
     found = _terms_and_tokens(features, row, table[0] if has_sparse_table else None)
     found |= {"dense": table} if features.n_columns and not has_sparse_table else {}
-    if (scaler := getattr(features, "matrix_scaler", None)) is not None:
-        terms, common = found["terms"], features.common  # type: ignore[attr-defined]
-        places = np.full(terms.n_features, len(common), np.int16)
-        places[common] = np.arange(len(common))
-        kept = SparseRows(jnp.asarray(places)[terms.indices], terms.values, len(common) + 1)
-        text = unit(dense_floats(kept)[:, :-1]) if len(common) else jnp.zeros((1, 0))
+    if features.model is not None:
+        module, params, *_ = features.model._contents
+        found["embedding"] = unit(embed(module, params, row["token_ids"]))
+    elif "token_ids" in row:
+        found["texts"] = row["token_ids"]
+    if isinstance(features, Views) and features.matrix_scaler is not None:
+        text = found["embedding"] if features.model else _common(found["terms"], features.common)
         if remainders is not None:
-            remainders = jnp.pad(remainders, [(0, 0), (0, len(common))])
-        found["matrix"] = _scaled(scaler, jnp.hstack([numbers, text]), remainders)
+            remainders = jnp.pad(remainders, [(0, 0), (0, text.shape[1])])
+        found["matrix"] = _scaled(features.matrix_scaler, jnp.hstack([numbers, text]), remainders)
     return found["tokens"] if len(found) == 1 else found
 
 
@@ -58,6 +61,14 @@ def _scaled(scaler: Any, numbers: Array, remainders: Array | None) -> Any:
         # XLA would otherwise be free to add the two small numbers to the large one first.
         numbers = jax.lax.optimization_barrier(numbers) + remainders
     return replace(scaler, mean=mean - origin, ranks=ranks).as_function()(numbers)
+
+
+def _common(terms: SparseRows, common: np.ndarray) -> Array:
+    """Only these terms, as a dense row of length 1."""
+    places = np.full(terms.n_features, len(common), np.int16)
+    places[common] = np.arange(len(common))
+    kept = SparseRows(jnp.asarray(places)[terms.indices], terms.values, len(common) + 1)
+    return unit(dense_floats(kept)[:, :-1]) if len(common) else jnp.zeros((1, 0))
 
 
 def _terms_and_tokens(features: TokenFeatures, row: dict[str, Array], table: Any) -> dict[str, Any]:

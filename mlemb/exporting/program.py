@@ -23,7 +23,7 @@ from mlemb.estimators.mincost import MinCostClassifier
 from mlemb.estimators.predictor import Predictor, predictor
 from mlemb.estimators.triage import Triage
 from mlemb.estimators.validation import check_count
-from mlemb.exporting import features
+from mlemb.exporting import features, pretrained
 from mlemb.features.inputs import Inputs
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.features.table_notes import notes_of
@@ -103,6 +103,8 @@ class Program:
         if n_texts:
             found["terms"] = ShapeDtypeStruct((batch, blocks, BLOCK), np.int32)
             found["counts"] = ShapeDtypeStruct((batch, blocks, BLOCK), np.float32)
+        if (tokenizer := pretrained.tokenizer(self.estimator.fit_)) is not None:
+            found["token_ids"] = ShapeDtypeStruct((batch, tokenizer.max_tokens), np.int32)
         if self._averaged:
             found["blanks"] = ShapeDtypeStruct((batch, len(self._averaged)), bool)
         return found
@@ -112,6 +114,7 @@ class Program:
         layout, inputs = getattr(self.estimator, "layout_", {}), self.inputs()
         names = getattr(self.estimator, "feature_names_in_", layout.get("feature_names", []))
         names = [column.name for column in getattr(self.table, "columns_", self.columns)] or names
+        tokenizer = pretrained.tokenizer(self.estimator.fit_)
         return {
             "format": FORMAT,
             "label_names": self.estimator._label_names,
@@ -122,6 +125,7 @@ class Program:
             "numeric_columns": layout.get("numeric_columns", []),
             "decimal": layout.get("decimal") or ".",
             "n_buckets": getattr(self._features, "n_buckets", 0),
+            "tokenizer": tokenizer and _plain_fields(tokenizer),
             "averaged_if_blank": self._averaged,
         }
 
@@ -149,7 +153,8 @@ class Program:
     @cached_property
     def _predictor(self) -> Predictor:
         with jax.ensure_compile_time_eval():
-            return predictor(self.estimator.fit_, "predict", self.estimator._goal(self.cost))
+            fit = pretrained.with_pure_members(self.estimator.fit_)
+            return predictor(fit, "predict", self.estimator._goal(self.cost))
 
     @cached_property
     def _averaged(self) -> list[str]:
@@ -191,10 +196,9 @@ class Program:
 
 
 def _check_parts(estimator: Any, table: TableEncoder | None) -> None:
-    fit = estimator._fitted
-    for kind in ("text", "image"):
-        if getattr(estimator, f"{kind}_model_", None) is not None:
-            refuse(f"a pretrained {kind}_model")
+    fit = pretrained.with_pure_members(estimator._fitted)
+    if getattr(estimator, "image_model_", None) is not None:
+        refuse("an image_model")
     if fit.host_parts:
         refuse(f"{' and '.join(fit.host_parts)}, which only the host can run")
     if not hasattr(fit.features, "as_function"):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from mlemb.data.errors import warn
-from mlemb.serving.cells import as_strings
+from mlemb.serving.cells import as_strings, joined
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Documents:
     @property
     def joined(self) -> np.ndarray:
         """One string a row, with a line for each of its texts."""
-        return np.array(["\n".join(filter(None, row)) for row in self.texts], object)
+        return np.array([*map(joined, self.texts)], object)
 
     def check_shape(self, n_texts: int, n_columns: int) -> None:
         """Refuse rows of another form than a model was fitted on."""

@@ -81,6 +81,16 @@ def as_strings(cells: Any) -> np.ndarray:
     return found
 
 
+def whole_characters(text: str) -> str:
+    """Text that was cut inside an emoji holds half a character, which UTF-8 cannot. Mark it."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def joined(texts: Any) -> str:
+    """The texts of a row as one, with a line for each."""
+    return "\n".join(filter(None, texts))
+
+
 def items(cell: Any, separator: str) -> list[str]:
     """The distinct items of a list, or of text such as ``a, b`` or ``['a', 'b']``."""
     if isinstance(cell, LISTS):

@@ -10,6 +10,7 @@ import numpy as np
 from . import cells as read
 from . import columns
 from .terms import hashed_terms
+from .tokenizer import Tokenizer
 
 FORMAT = 1
 BLOCK = 512
@@ -29,6 +30,7 @@ class Encoder:
             raise ValueError("This is no export of mlemb, or of a later one than this package.")
         self.about = about
         self.columns = [columns.KINDS[kind](**fields) for kind, fields in about["encodings"]]
+        self.tokenizer = about["tokenizer"] and Tokenizer(**about["tokenizer"])
 
     def __call__(self, rows: Any) -> dict[str, np.ndarray]:
         """The inputs, by name and in their order.
@@ -49,6 +51,10 @@ class Encoder:
         texts = [c.texts(cells[c.name]) for c in self.columns if isinstance(c, columns.RawText)]
         if texts:
             found |= _terms(np.column_stack(texts), self.about["n_buckets"])
+        if self.tokenizer:
+            ids = self.tokenizer([*map(read.joined, zip(*texts, strict=True))])
+            spare = [(0, 0), (0, self.tokenizer.max_tokens - ids.shape[1])]
+            found["token_ids"] = np.pad(ids, spare, constant_values=self.tokenizer.pad_id)
         if likely := [c for c in self.columns if c.name in self.about["averaged_if_blank"]]:
             found["blanks"] = np.column_stack([_is_blank(c, cells[c.name]) for c in likely])
         return {name: found[name] for name in self.about["inputs"]}
