@@ -1,45 +1,21 @@
 """A batch equals the same fits made one by one, however it is padded, cut and spread."""
 
 import dataclasses
-import json
 
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse as sp
 
 import mlemb
-from mlemb.experiments import Experiment, Method, batching, read_config, run, runner
+from mlemb.experiments import Experiment, Method, batching, run, runner
+from mlemb.experiments.fitting import Attempt
 from mlemb.experiments.planning import plan
 from mlemb.functional.sparse import SparseRows
 from mlemb.methods import binary_relevance
 
 LINEAR = {"estimator": "linear", "n_steps": 50}
 TINY = {"n_steps": 10, "n_components": 3, "hidden": (4,), "batch_size": 8}
-CONFIG = """
-datasets = ["toy.npz"]
-metrics = ["lrap"]
-splits = [100, 101, 102]
-[[methods]]
-estimator = "br"
-settings = { estimator = "linear", n_steps = 50 }
-grid.learning_rate = [0.003, 0.03, 0.3]
-"""
-WORKER = """
-import sys
-import jax
-from mlemb.experiments import read_config, run
-
-config, store, *cluster = sys.argv[1:]
-if cluster:
-    address, host = cluster
-    jax.distributed.initialize(
-        address, 2, int(host), cluster_detection_method="deactivate",
-        coordinator_bind_address=address,
-    )
-print(run(read_config(config), store, progress=False).runs.to_json(orient="records"))
-"""
 
 
 def jobs_of(method, settings, X, Y, sizes):
@@ -95,29 +71,38 @@ def test_batches_shrink_to_fit_in_memory(toy, monkeypatch):
     assert (whole.size, batching.Batcher(jobs).size) == (4, 2)
 
 
-def test_five_splits_and_four_rates_compile_their_training_once(toy, tmp_path, monkeypatch):
-    traces, compiled, original = [], [], binary_relevance.fit
+def test_five_splits_and_four_rates_compile_their_training_once(
+    toy, tmp_path, monkeypatch, compilations
+):
+    traces, original = [], binary_relevance.fit
 
-    def counting_fit(*arguments):
+    def counting_fit(*arguments, **options):
         traces.append(1)
-        return original(*arguments)
-
-    def listen(event, seconds, fun_name="", **details):
-        if event.endswith("backend_compile_duration"):
-            compiled.append(fun_name)
+        return original(*arguments, **options)
 
     monkeypatch.setattr(binary_relevance, "fit", counting_fit)
     method = Method("br", settings=LINEAR, grid={"learning_rate": [1e-3, 1e-2, 3e-2, 0.1]})
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        runs = run(Experiment([toy], [method]), tmp_path, progress=False).runs
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    experiment = Experiment([toy], [method], ["f1"])
+    with compilations() as compiled:
+        runs = run(experiment, tmp_path, progress=False).runs
     assert runs["run"].nunique() == 20
     assert (runs["status"] == "done").all()
     assert (runs["batch_size"] > 1).all()
     assert len(traces) == 1
     assert len([name for name in compiled if "fit_batch" in name or "_advance" in name]) == 1
+
+    alone = run(experiment, tmp_path, fresh=True, batch_size=1, progress=False).runs
+    assert (set(alone["batch_size"]), alone["test"].nunique() > 15) == ({1}, True)
+    np.testing.assert_allclose(runs[["test", "validation"]], alone[["test", "validation"]], 1e-5)
+
+
+def test_waiting_runs_hold_equal_rows_once(toy):
+    (runs,) = plan(Experiment([toy], ["plst"], ["f1"], splits=[0, 1], seeds=[0, 1]))
+    fits, pool = [Attempt(each) for each in runs], {}
+    for fit in fits:
+        fit.begin()
+        fit.share_arrays(pool)
+    assert len({id(fit.job.data.features) for fit in fits}) == 2
 
 
 def test_runs_that_differ_only_in_their_regressor_share_a_job(toy):
@@ -128,49 +113,6 @@ def test_runs_that_differ_only_in_their_regressor_share_a_job(toy):
     assert batching.fingerprint(forest) == batching.fingerprint(kernel)
     assert batching.fingerprint(other) != batching.fingerprint(kernel)
     assert batching.fingerprint(dataclasses.replace(kernel, seed=1)) != batching.fingerprint(kernel)
-
-
-@pytest.fixture
-def config(toy_file):
-    path = toy_file.with_name("experiment.toml")
-    path.write_text(CONFIG)
-    return path
-
-
-def assert_equals_one_by_one(runs, config):
-    alone = run(read_config(config), config.parent / "alone", batch_size=1, progress=False).runs
-    assert (alone["batch_size"] == 1).all()
-    assert alone["test"].nunique() > 15
-    assert (runs["batch_size"] > 1).all()
-    assert runs["run"].tolist() == alone["run"].tolist()
-    np.testing.assert_allclose(runs[["test", "validation"]], alone[["test", "validation"]], 1e-5)
-
-
-def runs_of(process):
-    output, errors = process.communicate(timeout=300)
-    assert process.returncode == 0, errors
-    return pd.DataFrame(json.loads(output.splitlines()[-1]))
-
-
-def test_on_one_device(config, tmp_path):
-    assert_equals_one_by_one(run(read_config(config), tmp_path / "s", progress=False).runs, config)
-
-
-def test_nine_runs_on_four_devices(config, tmp_path, start):
-    runs = runs_of(start("-c", WORKER, config, tmp_path / "s", JAX_NUM_CPU_DEVICES="4"))
-    assert set(zip(runs["device"], runs["batch_size"], strict=True)) == {("4 x cpu", 9)}
-    assert_equals_one_by_one(runs, config)
-
-
-def test_two_processes_share_the_runs_and_both_get_all_results(
-    config, tmp_path, start, free_address
-):
-    stores = [tmp_path / "first", tmp_path / "second"]
-    hosts = [start("-c", WORKER, config, store, free_address, i) for i, store in enumerate(stores)]
-    first, second = map(runs_of, hosts)
-    pd.testing.assert_frame_equal(first, second)
-    assert [len(list(store.glob("*"))) for store in stores] == [5, 4]
-    assert_equals_one_by_one(first, config)
 
 
 def test_the_hosts_get_equal_shares_and_every_run_once(toy, monkeypatch):

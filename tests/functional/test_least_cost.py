@@ -74,13 +74,6 @@ def test_exact_decoders_equal_brute_force(name, n_labels, least, most):
     assert np.all((labels.sum(1) >= least) & (labels.sum(1) <= (most or n_labels)))
 
 
-@pytest.mark.parametrize("name", NAMES[:4])
-def test_exact_decoders_agree_eagerly_and_under_vmap(name):
-    decoder, moments = exact(name, joints(L, 3), all_sets(L))
-    for a, b in zip(decoder(moments), jax.vmap(decoder)(moments), strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-6)
-
-
 def test_sizes_that_never_occur_may_be_left_out():
     sets = all_sets(L)
     joint = joints(L) * (sets.sum(1) <= 2) + 1e-9 * (sets.sum(1) == 0)

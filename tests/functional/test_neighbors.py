@@ -95,8 +95,9 @@ def test_margins_are_positive_exactly_for_the_nearest_allowed_candidate(k, monke
     # Tied codes with different sets are the hard case.
     codes, allowed = POINTS[np.arange(23) // 2], np.arange(23) % 3 > 0
     expected = SETS[np.where(allowed, cdist(QUERIES, codes), np.inf).argmin(1)]
-    np.testing.assert_array_equal(nearest_candidate(QUERIES, codes, SETS, where=allowed), expected)
-    margins = np.asarray(candidate_margins(QUERIES, codes, SETS, where=allowed, k=k))
+    given = QUERIES, codes, SETS
+    np.testing.assert_array_equal(jax.jit(nearest_candidate)(*given, where=allowed), expected)
+    margins = np.asarray(jax.jit(partial(candidate_margins, k=k))(*given, where=allowed))
     assert np.isfinite(margins).all()
     np.testing.assert_array_equal(margins > 0, expected)
 
@@ -104,7 +105,7 @@ def test_margins_are_positive_exactly_for_the_nearest_allowed_candidate(k, monke
 @pytest.mark.parametrize("k", [1, 3])
 def test_the_shortcut_for_wide_rows_equals_a_stable_sort(k):
     values = np.random.default_rng(0).integers(0, 200, (50, 512)).astype(np.float32)
-    least, columns = _arrays.smallest(values, k)
+    least, columns = jax.jit(_arrays.smallest, static_argnums=1)(values, k)
     np.testing.assert_array_equal(columns, np.argsort(values, kind="stable")[:, :k])
     np.testing.assert_array_equal(least, np.sort(values)[:, :k])
 

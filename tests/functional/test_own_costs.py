@@ -5,6 +5,7 @@ import gc
 import json
 import pickle
 import weakref
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,11 @@ CALLS = {
     "search": lambda cost: decoding.search(cost, TRUTH, np.full(20, 0.05), max_labels=1)[1],
 }
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_functions(monkeypatch):
+    monkeypatch.setattr(_tracing, "_checksums", set())
 
 
 def priced(price):
@@ -63,14 +69,11 @@ def test_a_new_lambda_compiles_nothing_and_is_not_kept(call, form, compilations)
 
 def test_a_sweep_over_a_plain_number_frees_its_programs(monkeypatch):
     monkeypatch.setattr(_tracing, "MAX_PROGRAMS", 2)
-    monkeypatch.setattr(_tracing, "_checksums", set())
-    kept = []
-    for price in (11.0, 12.0, 13.0):
-        function = priced(price)
-        assert CALLS["cost_matrix"](function) == price * MISSES.sum()
-        kept.append(weakref.ref(function))
-    gc.collect()
-    assert [each() for each in kept[:2]] == [None, None]
+    # Really freeing them would have all later tests compile again.
+    monkeypatch.setattr(jax, "clear_caches", clear_caches := Mock())
+    for price, n_cleared in [(11.0, 0), (12.0, 0), (12.0, 0), (13.0, 1), (14.0, 1)]:
+        assert CALLS["cost_matrix"](priced(price)) == price * MISSES.sum()
+        assert clear_caches.call_count == n_cleared
 
 
 def test_numbers_inside_an_inner_program_tell_functions_apart():

@@ -44,7 +44,7 @@ def pools():
     truth = np.random.default_rng(0).random((4000, 8, 40)) < frequencies
     draw = jax.vmap(lambda key, own: sampling.sample_labels(key, own, n_labels=40, size=24))
     keys = jax.random.split(jax.random.key(0), len(truth))
-    return frequencies, truth, np.asarray(draw(keys, np.where(truth, np.arange(40), -1)))
+    return frequencies, truth, np.asarray(jax.jit(draw)(keys, np.where(truth, np.arange(40), -1)))
 
 
 def test_a_pool_holds_the_batch_s_labels_and_no_label_twice(pools):
@@ -63,11 +63,11 @@ def test_the_corrected_loss_is_near_that_over_all_labels(pools):
     np.testing.assert_allclose(np.bincount(drawn.ravel()) / len(drawn), chances, atol=0.05)
     y, scores = truth[:, 0], np.zeros(drawn.shape)
     loss = jax.vmap(lambda y, s, q: losses.sampled_softmax(y, s, chances=q))
-    sampled = loss(np.take_along_axis(y, drawn, 1), scores, chances[drawn]).sum()
+    sampled = jax.jit(loss)(np.take_along_axis(y, drawn, 1), scores, chances[drawn]).sum()
     assert float(sampled) == pytest.approx(y.sum(1) @ np.log(41 - y.sum(1)), rel=0.01)
 
 
 def test_an_overfull_pool_leaves_out_every_label_equally_often():
     draw = jax.vmap(lambda key: sampling.sample_labels(key, [[0, 1, 2, 3]], n_labels=4, size=2))
-    drawn = draw(jax.random.split(jax.random.key(0), 2000))
+    drawn = jax.jit(draw)(jax.random.split(jax.random.key(0), 2000))
     np.testing.assert_allclose(np.bincount(drawn.ravel()) / 2000, 0.5, atol=0.05)

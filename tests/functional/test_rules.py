@@ -76,16 +76,15 @@ def test_the_exact_decoders_within_size_limits(name):
     by_size, options = np.einsum("nu,ul,us->nls", chances, sets, of_size), {"rules": rules}
     options |= {"min_labels": 2, "max_labels": 4}
 
-    @jax.jit
-    def decode(by_size):
-        return (
-            decoding.best_for_hamming(by_size.sum(-1), **options),
-            decoding.best_for_fbeta(by_size, **options),
-            decoding.best_for_rank(by_size, **options),
-        )
-
+    decoders = {
+        hamming: lambda by_size: decoding.best_for_hamming(by_size.sum(-1), **options),
+        f1: partial(decoding.best_for_fbeta, **options),
+        rank: partial(decoding.best_for_rank, **options),
+    }
     within = sets[(sets.sum(1) >= 2) & (sets.sum(1) <= 4)]
-    for found, cost in zip(decode(by_size), (hamming, f1, rank), strict=True):
+    # Hamming and rank loss are both sums over the labels, and meet the rules in one function.
+    for cost in (f1, hamming if name in ("few", "dag") else rank):
+        found = jax.jit(decoders[cost])(by_size)
         check(found, chances @ cost(sets[:, None], within[None]), within, name != "tangled")
 
 

@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse as sp
 import sklearn.metrics as sk
 
-from mlemb.functional import costs, decoding, losses, metrics
+from mlemb.functional import _arrays, costs, decoding, losses, metrics
 from mlemb.functional.sparse import SparseRows
 
 
@@ -159,16 +159,16 @@ def test_a_masked_neighbour_owes_no_margin():
 
 
 @pytest.mark.parametrize("name", ["micro_f1", "macro_f1", "example_f1", "mean_cost"])
-def test_a_large_sparse_truth_gives_what_a_dense_one_does(name):
-    rng, metric = np.random.default_rng(0), getattr(metrics, name)
-    truth = sp.random_array((1500, 4000), density=0.002, rng=rng) > 0
-    guess = sp.csr_array(truth > (sp.random_array(truth.shape, density=0.3, rng=rng) > 0))
-    options = {"where": rng.random((1, 4000)) < 0.8, "sample_weight": rng.random(1500)}
+def test_a_sparse_truth_in_blocks_gives_what_a_dense_one_does(name, monkeypatch):
+    monkeypatch.setattr(_arrays, "BLOCK_ELEMENTS", 20)
+    (truth, scores, weights), metric = draw(0), getattr(metrics, name)
+    truth, guess = sp.csr_array(truth), sp.csr_array(scores > 0)
+    options = {"where": np.arange(5)[None] != 3, "sample_weight": weights}
     options |= {"cost": "jaccard"} if name == "mean_cost" else {}
     expected = float(metric(truth.toarray(), guess.toarray(), **options))
     assert float(metric(truth, guess, **options)) == pytest.approx(expected, 1e-4)
     with pytest.raises(AssertionError):
-        metric(truth, guess[:1400], **options)
+        metric(truth, guess[:5], **options)
 
 
 def test_macro_f1_leaves_out_labels_that_are_never_true_or_predicted():

@@ -51,7 +51,7 @@ def test_with_all_directions_both_are_ridge_regression(key, problem, data, condi
     X, Y, weights = problem
     model = plst.fit(key, plst.Config(2.0, 4, conditional), data)
     expected = Ridge(2.0).fit(X, 2 * Y - 1, weights).predict(X)
-    np.testing.assert_allclose(plst.scores(model, X), expected, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(plst.scores)(model, X), expected, atol=1e-4)
     np.testing.assert_array_equal(plst.predict(model, X), expected > 0)
 
 
@@ -62,7 +62,9 @@ def test_fewer_directions_follow_the_papers(key, problem, conditional):
     y, hat = signs - signs.mean(0), x @ np.linalg.inv(x.T @ x + 2 * np.eye(5)) @ x.T
     v = np.linalg.eigh(y.T @ hat @ y if conditional else y.T @ y)[1][:, -2:]
     model = plst.fit(key, plst.Config(2.0, 2, conditional), TrainingData.create(X, Y))
-    np.testing.assert_allclose(plst.scores(model, X), hat @ y @ v @ v.T + signs.mean(0), atol=1e-4)
+    np.testing.assert_allclose(
+        jax.jit(plst.scores)(model, X), hat @ y @ v @ v.T + signs.mean(0), atol=1e-4
+    )
     codes = np.asarray(plst.embed_labels(model, Y))
     np.testing.assert_allclose(codes @ codes.T, y @ v @ v.T @ y.T, atol=1e-4)
 

@@ -47,7 +47,9 @@ def test_no_row_or_column_is_favoured():
 def test_sparse_rows_get_the_mask_of_dense_ones(multiple):
     dense = ONES * (np.random.default_rng(0).random(ONES.shape) < 0.02)
     rows = SparseRows.from_scipy(sp.csr_array(dense), multiple=multiple)
-    np.testing.assert_array_equal(to_dense(dropout(KEY, rows, 0.5)), dense * kept() * 2)
+    np.testing.assert_array_equal(
+        jax.jit(lambda x: to_dense(dropout(KEY, x, 0.5)))(rows), dense * kept() * 2
+    )
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float16])

@@ -1,7 +1,12 @@
-"""A data-parallel fit equals the fit on one device."""
+"""Fits and experiments on many devices equal those on one.
+
+A process takes seconds to start, so each of these tests asks many things of one.
+"""
 
 import json
-import subprocess
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,130 +14,59 @@ import pytest
 import mlemb
 from mlemb.experiments import Experiment, Method, run
 
-FIT = """
-from functools import partial
-import numpy as np
-import optax
-import mlemb
-
-def scores(data_parallel, random_state=0):
-    X = np.random.default_rng(0).normal(size=(100, 6))
-    model = mlemb.TSLE(
-        n_components=4, n_factors=8, hidden=(), decoder_hidden=(), n_steps=50, batch_size=18,
-        # Where a gradient is truly 0, Adam's usual epsilon turns rounding error into a full step.
-        optimizer=partial(optax.adam, eps=1e-4),
-        data_parallel=data_parallel, random_state=random_state,
-    )
-    return model.fit(X, X[:, :3] > 0).decision_function(X).tolist()
-"""
-WORKER = f"""
-import json, sys
-import jax
-
-if sys.argv[1:]:
-    address, host = sys.argv[1], int(sys.argv[2])
-    jax.distributed.initialize(
-        address, 2, host, cluster_detection_method="deactivate", coordinator_bind_address=address
-    )
-{FIT}
-found = {{"scores": scores(True), "devices": jax.device_count()}}
-
-from mlemb import training
-objective = training.Objective(lambda w, _, batch, key: ((batch.features @ w).sum() ** 2, {{}}))
-settings = training.Settings(data_parallel=True)
-state = training.init(jax.random.key(0), np.ones(2), settings)
-data = training.TrainingData.create(np.eye(2), np.eye(2))
-program = training.step.lower(state, objective, settings, data).compile().as_text()
-found["exchanges"] = "all-reduce" in program
-
-many = training.TrainingData.create(np.ones((4000, 2)), np.ones((4000, 2)))
-many = training.sharding.split_rows(many)
-program = training.step.lower(state, objective, settings, many).compile().as_text()
-found["holds_all_rows"] = "[4000,2]" in program
-
-if sys.argv[1:]:
-    try:
-        scores(True, random_state=host)
-    except ValueError as error:
-        found["error"] = str(error)
-print(json.dumps(found))
-"""
-PROBLEM = """
-import numpy as np
-import mlemb
-
-X = np.random.default_rng(0).normal(size=(1200, 6))
-Y = X[:, :3] + X[:, 3:] > 0
-
-def fit(cls, rows, Y=Y, **settings):
-    model = cls(n_steps=100, hidden=(16,), learning_rate=0.02, random_state=0, **settings)
-    return model.set_params(verbose=False).fit(X[rows], Y[rows])
-"""
-SHARES = f"""
-import json, sys
-import jax
-
-address, host = sys.argv[1], int(sys.argv[2])
-jax.distributed.initialize(
-    address, 2, host, cluster_detection_method="deactivate", coordinator_bind_address=address
-)
-{PROBLEM}
-# The shares differ in size. Only the first has unknown labels, and only the second a full set.
-rows = np.flatnonzero(~Y[:280].all(1)) if host == 0 else np.arange(280, 600)
-gaps = np.where(np.arange(1200)[:, None] < 9, np.nan, Y)
-gaps[:9, 0] = Y[:9, 0]
-models = [fit(c, rows, y, data_parallel=True) for c, y in [(mlemb.FaCLE, Y), (mlemb.TSLE, gaps)]]
-found = {{"right": [np.mean(m.predict(X[600:]) == Y[600:]) for m in models]}}
-found["scores"] = [m.decision_function(X[:5]).tolist() for m in models]
-found["candidates"] = len(models[0].candidates_)
-try:
-    fit(mlemb.TSLE, rows, Y[:, host:], data_parallel=True)
-except ValueError as error:
-    found["error"] = str(error)
-print(json.dumps(found))
-"""
+SCRIPT = Path(__file__).with_name("on_many_devices.py")
+here = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
 
 
-@pytest.fixture(scope="module")
-def on_one_device():
-    names = {}
-    exec(FIT, names)
-    return names["scores"](False)
-
-
-def output_of(process: subprocess.Popen):
-    output, errors = process.communicate(timeout=300)
+def output_of(process):
+    output, errors = process.communicate(timeout=900)
     assert process.returncode == 0, errors
     return json.loads(output.splitlines()[-1])
 
 
-def test_on_four_devices_that_do_not_divide_the_batch(start, on_one_device):
-    found = output_of(start("-c", WORKER, JAX_NUM_CPU_DEVICES="4"))
-    assert (found["devices"], found["exchanges"], found["holds_all_rows"]) == (4, True, False)
-    np.testing.assert_allclose(found["scores"], on_one_device, atol=1e-4)
+def assert_equal_runs_made_one_by_one(runs, store):
+    alone = here.nine_runs(store, batch_size=1)
+    assert (set(alone["batch_size"]), alone["run"]) == ({1}, runs["run"])
+    assert len(set(alone["test"])) > 5
+    for part in ("test", "validation"):
+        np.testing.assert_allclose(runs[part], alone[part], 1e-5)
 
 
-def test_on_two_hosts_which_must_agree_on_the_seed(start, free_address, on_one_device):
-    hosts = [start("-c", WORKER, free_address, host) for host in range(2)]
-    for found in map(output_of, hosts):
-        assert (found["devices"], found["exchanges"], found["holds_all_rows"]) == (2, True, False)
-        np.testing.assert_allclose(found["scores"], on_one_device, atol=1e-4)
-        assert "same random_state" in found["error"]
+def test_on_four_devices_of_one_host(start, tmp_path):
+    process = start(SCRIPT, tmp_path / "spread", JAX_NUM_CPU_DEVICES="4")
+    expected, found = here.tsle_scores(False), output_of(process)
+    np.testing.assert_allclose(found["tsle"], expected, atol=1e-4)
+    assert found["table"] == {"rows": [13, 13], "gathers it": False}
+    assert {*found["runs"]["device"], *found["runs"]["batch_size"]} == {"4 x cpu", 9}
+    assert_equal_runs_made_one_by_one(found["runs"], tmp_path / "alone")
 
 
-def test_two_hosts_with_half_the_rows_each_do_as_well_as_one_with_all(start, free_address):
-    hosts, names = [start("-c", SHARES, free_address, host) for host in range(2)], {}
-    exec(PROBLEM, names)
-    X, Y, fit, rows = names["X"][600:], names["Y"][600:], names["fit"], slice(600)
-    alone = fit(mlemb.FaCLE, rows, regressor="network"), fit(mlemb.TSLE, rows)
-    first, second = map(output_of, hosts)
-    assert first == second
-    assert (first["candidates"], "differ in their labels" in first["error"]) == (8, True)
-    # Another seed changes these accuracies by up to 0.05.
-    for model, right in zip(alone, first["right"], strict=True):
-        assert right > np.mean(model.predict(X) == Y) - 0.05 > 0.8
+def test_on_two_hosts_of_two_devices(start, free_address, tmp_path):
+    hosts = [start(SCRIPT, tmp_path, free_address, i, JAX_NUM_CPU_DEVICES="2") for i in (0, 1)]
+    linear, dual = here.linear_scores(False), here.dual_scores(False)
+    facle = here.embedding(mlemb.FaCLE, slice(600), regressor="network")
+    alone = [here.accuracy(each) for each in (facle, here.embedding(mlemb.TSLE, slice(600)))]
+    found, other = map(output_of, hosts)
+    assert found == other
+
+    # With the same rows on both.
+    np.testing.assert_allclose(found["linear"], linear, atol=1e-4)
+    np.testing.assert_allclose(found["dual"], dual, atol=0.01)
+    assert found["rows"] == {"exchanges": True, "holds all": False}
+    assert "same random_state" in found["other seeds"]
+
+    # With half the rows each. Another seed changes these accuracies by up to 0.05.
+    for shared, whole in zip(found["shares"]["accuracies"], alone, strict=True):
+        assert shared > whole - 0.05 > 0.85
+    assert found["shares"]["candidates"] == 8
+    assert "differ in their labels" in found["shares"]["other labels"]
+
+    # Each makes its part of an experiment's runs, in a batch.
+    assert [len(list((tmp_path / host).iterdir())) for host in "01"] == [5, 4]
+    assert set(found["runs"]["batch_size"]) == {5, 4}
+    assert_equal_runs_made_one_by_one(found["runs"], tmp_path / "alone")
 
 
-def test_an_experiment_refuses_it(tmp_path):
+def test_an_experiment_refuses_data_parallel(tmp_path):
     with pytest.raises(ValueError, match="drop data_parallel"):
         run(Experiment(["digits"], [Method("tsle", settings={"data_parallel": True})]), tmp_path)
