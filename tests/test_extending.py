@@ -49,12 +49,13 @@ def test_the_manuals_file_is_short_and_public_and_keeps_the_contract(name):
     assert "saves and loads" in mlemb.check(name)
 
 
-@pytest.mark.parametrize("name", ["centroids", "neighbours", "contrast"])
+@pytest.mark.parametrize("name", FILES)
 def test_the_manuals_command_compares_it(name, capsys):
     Path(f"{name}.py").write_text(FILES[name], "utf-8")
     np.savez("toy.npz", X=np.vstack([X, X]), Y=np.vstack([Y, Y]))
     words = shlex.split(COMMANDS[name].replace("digits", "toy.npz"))
-    assert cli.main([*words, "--splits", "100", "--costs", "f1", "--format", "markdown"]) == 0
+    words += ["--costs", "f1"] * ("--costs" not in words)
+    assert cli.main([*words, "--splits", "100", "--format", "markdown"]) == 0
     assert 0 < float(re.search(r"0\.\d+", capsys.readouterr().out)[0]) < 0.3
 
 

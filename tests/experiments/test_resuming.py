@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import sys
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -15,12 +16,14 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.neighbors import KNeighborsClassifier
 
 import mlemb
 from mlemb.estimators import registry
 from mlemb.experiments import Experiment, Method, read_config, run
+from mlemb.experiments.identity import digest
 from mlemb.experiments.planning import plan
 from mlemb.functional import costs
 
@@ -123,6 +126,12 @@ def test_whatever_changes_the_result_changes_the_identity(toy):
         identity(toy, "facle", protocol="tsle"),
     ]
     assert [i for i, each in enumerate(identities) if identities.count(each) > 1] == []
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, pd.DataFrame, jnp.asarray])
+def test_features_in_any_form_count_by_their_values(toy, form):
+    found = [digest(form(X)) for X in (toy.X, np.asfortranarray(toy.X), toy.X[::-1])]
+    assert found[0] == found[1] != found[2]
 
 
 def test_a_changed_default_changes_the_identity(toy, monkeypatch):
@@ -232,19 +241,19 @@ def test_old_code_is_not_stored_under_a_file_that_was_edited_since(toy, imported
     assert identity(toy, old.Own()) != identity(toy, imported(edited).Own())
 
 
-def test_a_new_mlemb_of_the_same_version_gets_no_old_result(toy_file, tmp_path, start):
-    copy = shutil.copytree(Path(mlemb.__file__).parent, tmp_path / "new" / "mlemb")
+def test_a_new_mlemb_of_the_same_version_gets_no_old_result(toy, tmp_path, monkeypatch):
+    def identities():
+        monkeypatch.setattr(module, "_own_checksum", cache(module._own_checksum.__wrapped__))
+        return {identity(toy, method) for method in ("plst", "sklearn.linear_model.Ridge")}
+
+    module = importlib.import_module("mlemb.experiments.identity")
+    before = identities()
+    copy = shutil.copytree(Path(mlemb.__file__).parent, tmp_path / "mlemb")
+    monkeypatch.setattr(module, "__file__", str(copy / "experiments" / "identity.py"))
+    assert identities() == before
     with (copy / "methods" / "plst.py").open("a") as file:
         file.write("# A later commit.")
-    methods = ["plst", "sklearn.linear_model.Ridge"]
-    code = f"""
-from mlemb.experiments import Experiment, planning
-for runs in planning.plan(Experiment([{str(toy_file)!r}], {methods}, ["f1"], splits=[0])):
-    print(runs[0].id)
-"""
-    output, problems = start("-P", "-c", code, PYTHONPATH=str(copy.parent)).communicate()
-    same = [new == identity(toy_file, m) for new, m in zip(output.split(), methods, strict=False)]
-    assert same == [False, False], problems
+    assert not identities() & before
 
 
 def test_the_kind_of_device_and_the_precision_count(toy):

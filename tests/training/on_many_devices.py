@@ -26,9 +26,9 @@ STEADY = partial(optax.adam, eps=1e-4)
 
 def scores(cls, data_parallel, random_state=0):
     """Of a fit with a batch that four devices do not divide."""
-    model = cls(n_steps=20, batch_size=18, optimizer=STEADY, verbose=False)
+    model = cls(n_steps=8, batch_size=18, optimizer=STEADY, verbose=False)
     model.set_params(data_parallel=data_parallel, random_state=random_state)
-    return model.fit(X[:100], Y[:100]).decision_function(X[:100]).tolist()
+    return model.fit(X[:100], Y[:100]).decision_function(X[:100])[:20].tolist()
 
 
 def tsle_scores(data_parallel):
@@ -40,19 +40,22 @@ def linear_scores(data_parallel, random_state=0):
 
 
 def dual(data_parallel):
-    sizes = {"n_components": 8, "n_steps": 8, "batch_size": 16, "pool_size": 32}
-    return mlemb.DualEncoder(**sizes, random_state=0, data_parallel=data_parallel)
+    sizes = {"n_components": 8, "n_steps": 4, "batch_size": 16, "pool_size": 32}
+    return mlemb.DualEncoder(**sizes, random_state=0, verbose=False, data_parallel=data_parallel)
 
 
 def dual_scores(data_parallel):
     model = dual(data_parallel).fit(TEXTS, TAGS).add_labels(["word"])
-    return model.decision_function(TEXTS).tolist()
+    return model.decision_function(TEXTS)[:5].tolist()
 
 
 def embedding(cls, rows, Y=Y, **settings):
-    model = cls(n_steps=100, learning_rate=0.03, dropout=0.0, random_state=0, verbose=False)
-    sizes = SMALL if cls is mlemb.TSLE else {"hidden": (16,), "feature_hidden": ()}
-    return model.set_params(**sizes, **settings).fit(X[rows], Y[rows])
+    model = cls(batch_size=128, dropout=0.0, random_state=0, verbose=False)
+    if cls is mlemb.TSLE:
+        model.set_params(n_steps=50, learning_rate=0.05, **SMALL)
+    else:
+        model.set_params(n_steps=150, learning_rate=0.01, hidden=(16,), feature_hidden=(32,))
+    return model.set_params(**settings).fit(X[rows], Y[rows])
 
 
 def accuracy(model):
@@ -110,7 +113,7 @@ def on_shares(host):
     models = fit(mlemb.FaCLE), fit(mlemb.TSLE, Y=gaps)
     return {
         "accuracies": list(map(accuracy, models)),
-        "scores": [model.decision_function(X[:100]).tolist() for model in models],
+        "scores": [model.decision_function(X[:100])[:5].tolist() for model in models],
         "candidates": len(models[0].candidates_),
         "other labels": refusal(lambda: fit(mlemb.TSLE, Y=Y[:, host:])),
     }
@@ -133,5 +136,6 @@ def on_two_hosts(folder, address, host):
     }
 
 
+# Keep the output short: a host that fills its pipe would hold up the other.
 if __name__ == "__main__":
     print(json.dumps((on_two_hosts if sys.argv[2:] else on_one_host)(*sys.argv[1:])))
