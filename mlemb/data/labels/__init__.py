@@ -167,11 +167,12 @@ def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Optio
     if are_numbers:  # They may as well be ratings.
         return "tags" if are_numbered and is_padded and not repeats else "indicators"
     are_ticked = max(map(len, filled)) == 1  # As a form writes the answers that were ticked.
-    are_slots = (is_padded and are_shared) or (are_numbered and len(values) > len(names))
-    if (are_ticked or are_slots) and not repeats:
+    are_slots = are_numbered and (is_padded or len(values) > len(names))
+    if (are_ticked or are_slots or (is_padded and are_shared)) and not repeats:
         return "tags"
     is_prose = max(map(len, filled)) > max(_MOST_ANSWERS, len(rows) / 2)
-    return "indicators" if is_prose or (are_shared and not repeats) else "questions"
+    is_unclear = (are_shared or are_numbered) and not repeats
+    return "indicators" if is_prose or is_unclear else "questions"  # The first will refuse them.
 
 
 def _is_tree(rows: list[tuple[str, ...]]) -> bool:
