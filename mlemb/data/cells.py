@@ -13,6 +13,7 @@ import numpy as np
 
 from mlemb.data.errors import DataError, show
 from mlemb.serving.cells import LISTS
+from mlemb.serving.cells import whole_characters as whole_characters
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # How R, NumPy, PyTorch and Python print a collection, and how NumPy 2 prints one of its items.
@@ -38,11 +39,6 @@ def as_text(value: Any) -> str:
     if isinstance(value, (*LISTS, Mapping)):
         return json.dumps(value, default=_plain, ensure_ascii=False)
     return "" if pd.isna(value) else str(value).removesuffix(".0")
-
-
-def whole_characters(text: str) -> str:
-    """Text that was cut inside an emoji holds half a character, which UTF-8 cannot. Mark it."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _plain(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, pairwise, takewhile, zip_longest
+from itertools import chain, pairwise, takewhile, zip_longest
 
 from mlemb.data.errors import DataError, Option, warn
 from mlemb.data.options import Options
@@ -71,11 +71,12 @@ def _of_two_rows(upper: list[str], lower: list[str]) -> list[str] | None:
     is_headed = first[1] in ("", first[0]) and sum(map(bool, upper)) > 1 and _is_all_words(upper)
     if not is_headed or not (has_options or set(lower) & set(_NO_NAME[1:])):
         return None
-    headings = accumulate((above for above, _ in pairs), lambda last, name: name or last)
-    return [
-        above if below in _NO_NAME else f"{heading} - {below}" if lower.count(below) > 1 else below
-        for heading, (above, below) in zip(headings, pairs, strict=True)
-    ]
+    names, heading = [], ""
+    for above, below in pairs:
+        heading = above or heading
+        option = f"{heading} - {below}" if lower.count(below) > 1 else below
+        names.append(above if below in _NO_NAME else option)
+    return names
 
 
 def _from_the_right(header: list[str], body: list[list[str]]) -> list[str]:

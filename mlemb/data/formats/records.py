@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mlemb.data.cells import whole_characters
 from mlemb.data.errors import DataError, check_cells, one_line, show
 from mlemb.data.grid import Grid, as_grid
 from mlemb.data.options import Options
 from mlemb.data.selection import fold
+from mlemb.serving.cells import whole_characters
 
 Record = dict[str, Any]
 
