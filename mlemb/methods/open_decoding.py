@@ -16,8 +16,7 @@ from jax import Array
 
 from mlemb.functional import costs
 from mlemb.functional._arrays import exact_matmul, map_blocks, rows_per_block
-from mlemb.functional.decoding.local_search import sampled_risks, search
-from mlemb.methods.alternatives import runners_up
+from mlemb.functional.decoding.local_search import runners_up, sampled_risks, search
 from mlemb.rules import Graph
 
 MAX_SETS = 2048

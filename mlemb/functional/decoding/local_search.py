@@ -1,5 +1,6 @@
-"""The label set of least expected cost under any cost, by local search."""
+"""The label set of least expected cost under any cost, by local search, and its runners-up."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ from mlemb.functional.decoding.exact import size_limits
 from mlemb.functional.decoding.thresholds import top_k
 from mlemb.rules import Graph
 
+_BREADTH = 32
+
 
 @on_any_mesh()
 @keeps_bfloat16
@@ -31,7 +34,7 @@ def search(
     min_labels: int = 0,
     max_labels: int | None = None,
     rules: allowed.RulesLike | None = None,
-    breadth: int = 32,
+    breadth: int = _BREADTH,
     n_steps: int = 32,
 ) -> tuple[Array, Array]:
     """Search for the set of least expected cost under a weighted sample of label sets.
@@ -70,7 +73,7 @@ def search(
     starts = samples[:0] if starts is None else as_sets(starts)
     graph = allowed.graph_of(rules, samples.shape[1], names)
     if graph is not None and (listed := allowed.sets_within(graph, *limits)) is not None:
-        risks = within_limits(listed, sampled_risks(cost, samples, weights, listed), *limits)
+        risks = _within_limits(listed, sampled_risks(cost, samples, weights, listed), *limits)
         return jnp.asarray(listed)[jnp.argmin(risks)], risks.min()
     return _search(cost, samples, weights, starts, n_steps, limits, breadth, graph)
 
@@ -90,7 +93,9 @@ def _search(
     probabilities = exact_matmul(weights, samples.astype(float))
 
     def best_of(sets: Array) -> tuple[Array, Array]:
-        risks = within_limits(sets, sampled_risks(cost, samples, weights, sets), least, most, graph)
+        risks = _within_limits(
+            sets, sampled_risks(cost, samples, weights, sets), least, most, graph
+        )
         return sets[jnp.argmin(risks)], risks.min()
 
     # A count cost treats all labels alike, so only the most doubtful are worth a flip. Any other
@@ -100,9 +105,9 @@ def _search(
 
     def flip(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         labels, risk, block, flips = state
-        order = largest(jnp.abs(labels.astype(float) - probabilities), n_blocks * width)
+        order = _largest(jnp.abs(labels.astype(float) - probabilities), n_blocks * width)
         tried = jax.lax.dynamic_slice_in_dim(order, block * width, width)
-        new, new_risk = best_of(single_flips(labels, tried, graph))
+        new, new_risk = best_of(_single_flips(labels, tried, graph))
         better = new_risk < risk
         block = jnp.where(better, 0, block + 1)
         flips = jnp.where(better, flips + 1, flips)
@@ -111,9 +116,37 @@ def _search(
     sizes = jnp.array(_sizes_to_try(least, most, breadth))
     first = top_k if graph is None else partial(allowed.allowed_top_k, graph=graph)
     likeliest = jax.vmap(lambda k: first(probabilities, k=k))(sizes)
-    best = best_of(jnp.concatenate([likeliest, samples[largest(weights, breadth)], starts]))
+    best = best_of(jnp.concatenate([likeliest, samples[_largest(weights, breadth)], starts]))
     state = varying_like((*best, jnp.array(0), jnp.array(0)), best)
     return jax.lax.while_loop(lambda s: (s[2] < n_blocks) & (s[3] < n_steps), flip, state)[:2]
+
+
+def runners_up(
+    best: Array,
+    samples: Array,
+    weights: Array,
+    risks_of: Callable[[Array], Array],
+    *,
+    k: int,
+    min_labels: int = 0,
+    max_labels: int | None = None,
+    rules: Graph | None = None,
+) -> tuple[Array, Array]:
+    """The best set ``[L]``, then the cheapest of its single flips and of the heaviest samples.
+
+    Returns:
+        Up to ``k`` sets and their expected costs, which are infinite where no set was left.
+    """
+    doubt = jnp.abs(best - exact_matmul(weights, samples.astype(float)))
+    flips = _single_flips(best, _largest(doubt, _BREADTH), rules)
+    sets = jnp.vstack([best[None], flips, samples[_largest(weights, _BREADTH)]])
+    risks = _within_limits(
+        sets, risks_of(sets), *size_limits(len(best), min_labels, max_labels), rules
+    )
+    repeated = jnp.tril(costs.cost_matrix(costs.subset, sets, sets) == 0, -1).any(1)
+    risks = jnp.where(repeated, jnp.inf, risks)
+    order = jnp.argsort(risks.at[0].set(-jnp.inf))[:k]
+    return sets[order], risks[order]
 
 
 def sampled_risks(cost: costs.Cost, samples: Array, weights: Array, sets: ArrayLike) -> Array:
@@ -123,7 +156,7 @@ def sampled_risks(cost: costs.Cost, samples: Array, weights: Array, sets: ArrayL
     return exact_matmul(weights, matrix)
 
 
-def within_limits(
+def _within_limits(
     sets: Any, risks: Array, least: int, most: int, graph: Graph | None = None
 ) -> Array:
     """Make a set's expected cost infinite if it is NaN, or the set or its size is not allowed."""
@@ -131,13 +164,13 @@ def within_limits(
     return jnp.where(fine if graph is None else fine & allowed.allows(sets, graph), risks, jnp.inf)
 
 
-def single_flips(labels: Array, which: Array, graph: Graph | None = None) -> Array:
+def _single_flips(labels: Array, which: Array, graph: Graph | None = None) -> Array:
     """One copy of a set ``[L]`` for each label number in ``which``, with that label flipped."""
     flipped = jax.nn.one_hot(which, len(labels), dtype=bool)
     return labels[None] ^ flipped if graph is None else allowed.switched(labels, flipped, graph)
 
 
-def largest(values: Array, count: int) -> Array:
+def _largest(values: Array, count: int) -> Array:
     """The positions of up to ``count`` values, the largest first."""
     return jax.lax.top_k(values, min(count, len(values)))[1]
 

@@ -10,9 +10,8 @@ from jax import Array
 from mlemb.functional import costs, decoding
 from mlemb.functional._arrays import exact_matmul, ratio
 from mlemb.functional.decoding import allowed
-from mlemb.functional.decoding.local_search import sampled_risks
+from mlemb.functional.decoding.local_search import runners_up, sampled_risks
 from mlemb.functional.decoding.sizes import counts_before
-from mlemb.methods.alternatives import runners_up
 from mlemb.methods.mincost.distribution import SHORTLIST, Distribution, poisson
 
 N_DRAWS, _N_SEEN = 512, 128
