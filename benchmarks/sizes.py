@@ -51,7 +51,9 @@ SWITCHES: dict[str, tuple[Callable[[int], Any], tuple[int, ...]]] = {
     "rows, 16 labels": (lambda n: generated(n, 16, 100), (1024, 2048, 2049, 8192)),
     "labels, 2,000 rows": (lambda n: generated(2000, n, 100), (256, 257)),
     "features, 1,000 rows": (partial(generated, 1000, 16), (2048, 2049)),
-    "rows, 4,096 labels": (lambda n: generated(n, 4096, 5000), (8192, 8193)),
+    "labels, 2,000 sparse rows": (lambda n: generated(2000, n, 5000), (1024, 1025)),
+    "sparse rows, 4,096 labels": (lambda n: generated(n, 4096, 5000), (8192, 8193)),
+    "dense rows, 4,096 labels": (lambda n: generated(n, 4096, 100), (8192, 8193)),
     "tags, 4,000 titles": (partial(titles, 4000), (128, 129)),
     "titles": (titles, (2000, 12_404)),
 }

@@ -17,7 +17,7 @@ from mlemb.methods.mincost.distribution import SHORTLIST
 #
 #   Past                                 What changes
 #   FEW_LABELS labels, on raw text       Members propose candidates
-#   MANY_LABELS labels and MANY_CELLS    The same on any rows, and the labels stay sparse
+#   MANY_LABELS labels                   The same on sparse rows, and past MANY_CELLS on any
 #   SHORTLIST labels                     No set is boosted, and sums run over the likeliest labels
 #   kernel.MOST_ROWS rows                One kernel, whose width is searched, replaces the others
 #   kernel.MOST_FEATURES features        The kernels are all Gaussian and unweighted
@@ -174,7 +174,8 @@ def make_plan(
 
 def usual_members(size: Size) -> tuple[list[str], str]:
     """The default members, those that add most for their time first, and why these."""
-    is_many = are_very_many(size[:2]) or (size.has_text and size.n_labels > FEW_LABELS)
+    most = FEW_LABELS if size.has_text else MANY_LABELS if size.is_sparse else math.inf
+    is_many = size.n_labels > most or are_very_many(size[:2])
     if is_many and not (size.has_unknown or size.fine_tunes):
         members = ["dual"] + ["index"] * size.has_terms + ["names"] * size.has_text
         members += ["forest"] * bool(size.n_columns and (size.has_text or not size.is_sparse))

@@ -25,7 +25,8 @@ def rows(n, groups=None):
         (TEXTS._replace(n_labels=500), "dual index names"),
         (TEXTS._replace(n_labels=500, has_unknown=True), "ngrams mentions keywords"),
         (TABLE._replace(n_labels=5000), "dual forest"),
-        (TABLE._replace(n_labels=5000, n_entries=5), "dual index"),
+        (TABLE._replace(n_rows=900, n_labels=5000), "kernel network boosting forest"),
+        (TABLE._replace(n_rows=900, n_labels=5000, n_entries=5), "dual index"),
     ],
 )
 def test_the_members_follow_the_data_and_the_plan_says_so(size, members):
