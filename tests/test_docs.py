@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -50,6 +51,9 @@ def _folder(tmp_path, monkeypatch):
     }
     for name in ("films", "held-out", "new", "new-films"):
         pd.DataFrame(films).to_csv(f"{name}.csv", index=False)
+    cases = ROOT / "tests" / "data" / "cases"
+    shutil.copy(cases / "label_studio_min_fit.json", "export.json")
+    shutil.copy(cases / "label_studio_new_tasks.json", "new-tasks.json")
     (config,) = blocks(ROOT / "docs" / "experiments.md", "toml")
     Path("experiment.toml").write_text(config, "utf-8")
     yield
