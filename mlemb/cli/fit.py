@@ -72,7 +72,7 @@ def _columns(columns: list[dict[str, Any]]) -> str:
 def _merged(columns: list[dict[str, Any]]) -> dict[str, Any]:
     names, notes = [c["column"] for c in columns], {c["note"] for c in columns}
     return columns[0] | {
-        "column": show_some(names, 3) if names[1:] else names[0],
+        "column": show_some(names, 3 if len(names[0]) < 16 else 1) if names[1:] else names[0],
         "note": notes.pop() if len(notes) == 1 else "",
         "features": sum(c["features"] for c in columns),
     }

@@ -28,17 +28,16 @@ def giveaways(data: Dataset, kinds: Mapping[str, str]) -> dict[str, list[str]]:
         data: The training rows.
         kinds: For a table, the kind of each column that gives features or tells groups.
     """
+    if sp.issparse(data.X):  # Its columns are words, which may well be a topic's own.
+        return {}
     rows = np.random.default_rng(0).permutation(data.Y.shape[0])[:_MOST_ROWS]
     present, unknown = present_and_unknown(data.Y[rows])
     n_true = present.getnnz(0)
     minority = np.minimum(n_true, len(rows) - unknown.getnnz(0) - n_true)
     labels = np.argsort(-minority, kind="stable")[: min(sum(minority >= _FEWEST), _MOST_LABELS)]
     y, known = present[:, labels].toarray(), ~unknown[:, labels].toarray()
-    if sp.issparse(data.X):
-        told = zip(data.feature_names, _are_same(data.X[rows] != 0, y, known), strict=True)
-    else:
-        table = pd.DataFrame(data.X).iloc[rows].set_axis(data.feature_names, axis=1)
-        told = _told(table, kinds or dict.fromkeys(table, "number"), y, known)
+    table = pd.DataFrame(data.X).iloc[rows].set_axis(data.feature_names, axis=1)
+    told = _told(table, kinds or dict.fromkeys(table, "number"), y, known)
     names = np.array(data.label_names, object)[labels]
     found = {column: sorted(names[which]) for column, which in told if which.any()}
     for column in sorted(found, key=lambda name: -len(found[name]))[:_MOST_WARNINGS]:
@@ -67,9 +66,7 @@ def _told(
         by_chance = 2 * share * (1 - share) * counted.sum(0)
         told = (by_chance >= _FEWEST) & (((y[a] != y[b]) & counted).sum(0) <= _LEFT * by_chance)
         if kinds[name] in ("text", "list"):
-            words = CountVectorizer(binary=True, token_pattern=r"[\w-]+|\S")
-            marks = words.fit_transform([*cells.texts(table[name]), "never empty"])[:-1]
-            named = _are_same(marks, y, known).any(0)
+            named = _have_a_word(cells.texts(table[name]), y, known)
             # A text about salmon says so. One that names most labels has had them pasted in.
             told |= named & (kinds[name] == "list" or 2 * named.sum() > len(named))
         yield name, told
@@ -81,10 +78,10 @@ def _sort_key(column: pd.Series) -> np.ndarray:
     return pd.factorize(np.array(cells.texts(column), object), sort=True)[0]
 
 
-def _are_same(marks: Any, y: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Whether each column of sparse 0 and 1 is nearly the same as each label."""
-    n_true, same = y.sum(0), np.zeros((marks.shape[1], y.shape[1]), bool)
-    common = np.flatnonzero(np.ravel(marks.sum(0)) >= _FEWEST - 1)
-    errors = n_true + marks[:, common].T @ (known - 2.0 * y)
-    same[common] = errors <= _LEFT * np.minimum(n_true, known.sum(0) - n_true)
-    return same
+def _have_a_word(texts: list[str], y: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Whether for each label some word stands in nearly all of its rows, and hardly any other."""
+    counter = CountVectorizer(binary=True, token_pattern=r"[\w-]+|\S", min_df=_FEWEST - 1)
+    # The added rows keep the vocabulary from being empty.
+    words, n_true = counter.fit_transform(texts + ["-"] * _FEWEST)[: len(texts)], y.sum(0)
+    errors = n_true + (words.T @ (known - 2.0 * y)).min(0)
+    return errors <= _LEFT * np.minimum(n_true, known.sum(0) - n_true)

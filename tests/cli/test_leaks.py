@@ -42,9 +42,8 @@ def test_leaks_of_every_kind_are_found_and_good_features_are_not(seed):
     assert found(X, hidden, {name: kind for name, (kind, _) in columns.items()}) == expected
 
 
-@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
-def test_a_matrix_may_hold_a_label(form):
+def test_a_matrix_may_hold_a_label_but_a_bag_of_words_is_not_suspected():
     X = (np.random.default_rng(0).random((N, 20)) < 0.2) * 1.0
     Y = np.column_stack([X[:, 3], X[:, 4] * X[:, 5]])
-    assert found(form(X), Y, {}) == {"x3": ["common"]}
-    assert found(form(X[:15]), Y[:15], {}) == {}
+    assert found(X, Y, {}) == {"x3": ["common"]}
+    assert found(X[:15], Y[:15], {}) == found(sp.csr_matrix(X), Y, {}) == {}

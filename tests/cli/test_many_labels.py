@@ -10,6 +10,7 @@ from mlemb.workflows import dataset_model, evaluation
     "command",
     [
         "describe pets.csv --labels tags",
+        "fit pets.csv --labels tags --method plst -o m.mlemb",
         "predict m.mlemb pets.csv --id id",
         "predict m.mlemb pets.csv --top-k 2",
         "evaluate m.mlemb pets.csv",
