@@ -40,7 +40,8 @@ class ClassifierPipeline(Pipeline):
         @wraps(found)
         def method(*arguments: Any, **options: Any) -> Any:
             call = inspect.signature(found).bind(*arguments, **options)
-            if (X := call.arguments.get("X")) is not None:
+            X: Any = call.arguments.get("X")
+            if X is not None:
                 call.arguments["X"] = features_of(self, X)
             result = found(*call.args, **call.kwargs)
             if name == "explain" and hasattr(X, "iloc") and not hasattr(call.args[0], "iloc"):

@@ -96,7 +96,9 @@ def _predictions(
             rows = some_rows(data, block)
             if model.triage:
                 found = model.predict(rows, scores=True)
-                scores, best = jax.lax.top_k(found.get("probability", found.get("score")), k)
+                scores, best = jax.lax.top_k(
+                    found["score" if "score" in found else "probability"], k
+                )
                 sets = [found["labels"], found["review"]]
             else:
                 last = model.classifier
@@ -117,7 +119,7 @@ def _measure_sets(outcome: Outcome, labels: list[str], aim: Any, counts: Any) ->
         return {"costs": means, "metrics": of.f1_scores()}
 
     own = zip(labels, outcome.counts(0), outcome.label_costs(cost).tolist(), strict=True)
-    by_label = [{"label": label} | figures(n) | {"cost": part} for label, n, part in own]
+    by_label: Any = [{"label": label} | figures(n) | {"cost": part} for label, n, part in own]
     if idle := sum(each["known"] > 0 and math.isnan(each["f1"]) for each in by_label):
         warn(f"{idle:,} label(s), never true or predicted, are left out of macro_f1")
     baseline = outcome.baseline(cost, outcome.present.sum(0) if counts is None else counts)

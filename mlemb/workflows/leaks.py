@@ -1,7 +1,6 @@
 """Finding columns that give a label away, as a copy of it or a later consequence would."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd

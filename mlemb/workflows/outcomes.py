@@ -79,8 +79,8 @@ class Outcome(NamedTuple):
         return self._replace(predicted=row[np.zeros(n, int)])
 
     def _priced_errors(self, cost: costs.Cost) -> Any:
-        is_priced, shape = isinstance(cost, costs.Prices), self.present.shape[1:]
-        alarm, miss = np.asarray(cost.per_label(shape)) if is_priced else (1.0, 1.0)
+        prices = cost if isinstance(cost, costs.Prices) else costs.Prices(1.0, 1.0)
+        alarm, miss = np.asarray(prices.per_label(self.present.shape[1:]))
         return sp.csr_array(self.false * alarm + self.missed * miss)
 
 

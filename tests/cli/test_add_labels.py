@@ -18,7 +18,11 @@ def _descriptions(run):
 
 
 @pytest.mark.parametrize(
-    "options", ['--set members=["ngrams","keywords","mentions"]', "--method dual --precision 0.5"]
+    "options",
+    [
+        '--set members=["ngrams","keywords","mentions"]',
+        "--method dual --set n_steps=20 --precision 0.5",
+    ],
 )
 def test_new_labels_follow_the_old(run, notes, options):
     assert run(f"fit notes.csv --labels tags -o m.mlemb {options}").status == 0
@@ -37,7 +41,7 @@ def test_new_labels_follow_the_old(run, notes, options):
 
 
 def test_a_model_is_replaced_only_on_success(run, notes):
-    run("fit notes.csv --labels tags --method dual --holdout 0 -o m.mlemb")
+    run("fit notes.csv --labels tags --method dual --set n_steps=20 --holdout 0 -o m.mlemb")
     before = Path("m.mlemb").read_bytes()
     assert "'cat'" in run("add-labels m.mlemb --label cow --label Cat -o m.mlemb").error
     assert Path("m.mlemb").read_bytes() == before
@@ -51,7 +55,9 @@ def test_a_model_is_replaced_only_on_success(run, notes):
 def test_the_rules_of_new_labels_join_the_old(run, notes):
     Path("old.toml").write_text('excludes = [["cat", "dog"]]')
     Path("new.toml").write_text('implies = [["cow", "red"]]')
-    run("fit notes.csv --labels tags --method dual --holdout 0 --rules old.toml -o m")
+    run(
+        "fit notes.csv --labels tags --method dual --set n_steps=20 --holdout 0 --rules old.toml -o m"
+    )
     assert "'cow'" in run("add-labels m --label ant --rules new.toml -o m").error
     assert run("add-labels m --label cow --rules new.toml -o m").status == 0
     assert mlemb.load("m").rules == mlemb.Rules([("cow", "red")], [("cat", "dog")])

@@ -84,3 +84,11 @@ def test_a_mistake_is_one_line(compare, arguments, message):
 
 def test_the_output_is_never_an_input(compare, pets):
     assert "overwrite" in compare("pets.csv", "--output", "./pets.csv").error
+
+
+def test_columns_can_be_left_out(compare, pets):
+    def cost(*options):
+        found = compare("pets.csv", "--labels", "tags", "--methods", TREE, "--json", *options)
+        return found.json["summary"][0]["mean"]
+
+    assert cost() == 0 < cost("--drop", "animal") == cost("--columns", "id,weight")

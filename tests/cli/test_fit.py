@@ -143,7 +143,7 @@ def test_only_a_model_is_replaced(run, pets):
     before = Path("pets.csv").read_bytes()
     os.link("pets.csv", "link.mlemb")
     Path("other.csv").write_bytes(before)
-    fit = "fit pets.csv --labels tags --method plst -o"
+    fit = "fit pets.csv --labels tags --method plst --holdout 0 -o"
     assert "overwrite the input" in run(fit, "pets.csv").error
     assert "overwrite the input" in run(fit, "link.mlemb").error
     assert "not a model" in run(fit, "other.csv").error

@@ -15,7 +15,7 @@ FIT = 'fit train/photos.csv --labels tags -o m.mlemb --set members=["linear"]'
 def photos(run):
     """Two folders whose files have the same names. Each label is a colour that is on."""
     rng, names = np.random.default_rng(0), np.array(["blue", "green", "red"])
-    for folder, n in {"train": 100, "test": 10}.items():
+    for folder, n in {"train": 60, "test": 10}.items():
         Path(folder, "img").mkdir(parents=True)
         Y = np.array([[0, 0, 1], [0, 1, 0], [1, 0, 1], [1, 1, 0]])[rng.integers(4, size=n)]
         files = [f"img/{i}.png" for i in range(n)]

@@ -166,7 +166,7 @@ def test_a_mistake_is_one_line_and_changes_no_file(run, fitted, pets, words, cau
 def test_mincost_decides_for_another_cost(run, pets):
     pets["tags"] = np.random.default_rng(0).permutation(pets["tags"])
     pets.to_csv("pets.csv", index=False)
-    fitted = run("fit pets.csv --labels tags --set estimator=jax -o m.mlemb --json").json
+    fitted = run('fit pets.csv --labels tags --set members=["linear"] -o m.mlemb --json').json
     assert (fitted["method"], fitted["cost"]) == ("mincost", "f1")
     options = "m.mlemb pets.csv --cost hamming"
     out = run(f"predict {options} --as indicators --scores --expected-cost").out

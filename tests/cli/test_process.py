@@ -25,13 +25,31 @@ def to_bytes(array):
 arrays.to_bytes = to_bytes
 """
 COMMAND = """
-import os, resource, signal, sys
+import os, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)
 del os.environ["JAX_COMPILATION_CACHE_DIR"]
-if size := os.environ.get("LARGEST_FILE"):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (int(size), int(size)))
 from mlemb.cli import main
 sys.exit(main())
+"""
+FULL_DISK = """
+import os, pathlib, resource
+del os.environ["JAX_COMPILATION_CACHE_DIR"]
+import jax
+from mlemb.cli import main
+
+def predict(largest_file):
+    jax.clear_caches()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, hard))
+    assert main(["predict", "m.mlemb", "pets.csv", "--quiet"]) == 0
+    return sorted(pathlib.Path().glob("**/compiled/*"))
+
+usual, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+assert predict(50) == []
+assert (entries := predict(usual))
+for entry in entries:
+    entry.write_bytes(entry.read_bytes()[:50])
+assert predict(usual) == entries
+assert min(entry.stat().st_size for entry in entries) > 50
 """
 
 
@@ -50,17 +68,5 @@ def test_ctrl_c_exits_with_130_and_leaves_the_old_model_whole(fitted, start):
 
 
 def test_a_full_disk_leaves_no_broken_program_in_the_cache(run, fitted, start):
-    def predict(**variables):
-        process = start(
-            "-B", "-c", COMMAND, "predict", "m.mlemb", "pets.csv", "--quiet", **variables
-        )
-        assert process.communicate(timeout=120) == (run("predict m.mlemb pets.csv").out, "")
-        return list(Path().glob("**/compiled/*"))
-
-    assert predict(LARGEST_FILE="50") == []
-    entries = predict()
-    assert entries
-    for entry in entries:
-        entry.write_bytes(entry.read_bytes()[:50])
-    assert sorted(predict()) == sorted(entries)
-    assert min(entry.stat().st_size for entry in entries) > 50
+    process = start("-B", "-c", FULL_DISK)
+    assert process.communicate(timeout=120) == (run("predict m.mlemb pets.csv").out * 3, "")

@@ -24,6 +24,8 @@ def test_the_text_options_reach_the_model(run, notes, tiny_bert):
     assert model.text_model_ == mlemb.TextModel.load(tiny_bert)
     rows = run("predict m.mlemb notes.csv --json").json["rows"]
     assert ["|".join(row["labels"]) for row in rows] == notes["tags"].tolist()
+    Path("half-an-emoji.jsonl").write_text('{"note": "the cat \\ud83d", "size": 0.5}\n')
+    assert "cat" in run("predict m.mlemb half-an-emoji.jsonl --json").json["rows"][0]["labels"]
 
 
 def test_a_model_predicts_with_a_copy_of_its_text_model(run, notes, tiny_bert, monkeypatch):
@@ -65,7 +67,8 @@ def test_described_tags_with_no_rows_are_appended(run, notes, monkeypatch, most_
 
 def test_fit_reports_appended_tags_but_refuses_an_unknown_column(run, notes):
     Path("labels.csv").write_text("label,description\ncats,kittens\n")
-    done = run(f"{FIT} --descriptions labels.csv")
+    dual = "--method dual --set n_steps=20 --holdout 0"
+    done = run(f"fit notes.csv --labels tags -o m.mlemb {dual} --descriptions labels.csv")
     assert "Appended 1 described label(s) with no rows: 'cats'." in done.out, done.err
     assert run("predict m.mlemb notes.csv --json").json["labels"][-1] == "cats"
     notes[["note"]].join(notes["tags"].str.get_dummies()).to_csv("wide.csv", index=False)
@@ -93,9 +96,3 @@ def test_a_missing_extra_is_one_line(run, notes, tiny_bert, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     monkeypatch.setitem(sys.modules, "safetensors", None)
     assert "mlemb[text]" in run(f"{FIT} --text-model", tiny_bert).error
-
-
-def test_half_an_emoji_in_a_file_is_read(run, notes, tiny_bert):
-    run(f"{FIT} --text-model", tiny_bert)
-    Path("new.jsonl").write_text('{"note": "the cat \\ud83d", "size": 0.5}\n')
-    assert "cat" in run("predict m.mlemb new.jsonl --json").json["rows"][0]["labels"]

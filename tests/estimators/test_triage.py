@@ -178,3 +178,25 @@ def test_triage_counts_a_large_group_by_its_rows():
     Y = np.random.default_rng(0).random((2000, 1)) < np.where(groups < 1000, 0.99, 0.3)[:, None]
     triage = Triage(Given(), recall=None, calibration_fraction=0.9, random_state=0)
     assert not (triage.fit(np.ones((2000, 1)), Y, groups=groups).predict(Y * 0 + 1) == 1).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*(No label is|says whose row)")
+def test_with_folds_one_fit_of_the_encoder_also_finds_the_groups(monkeypatch):
+    class Folded(Given):
+        def fit(self, X, y, groups=None):
+            self.X_, self.groups_ = X, groups
+            return self
+
+        def _with_stack_probabilities(self):
+            return self
+
+        def _held_out_scores(self):
+            return np.arange(len(self.X_)), self.X_
+
+    fit, calls = mlemb.TableEncoder.fit, []
+    monkeypatch.setattr(mlemb.TableEncoder, "fit", lambda *a: calls.append(1) or fit(*a))
+    X, y = (np.repeat(each, 3, 0) for each in draw(100, 0))
+    table = pd.DataFrame(X).add_prefix("x").assign(customer=[f"c{i // 3}" for i in range(300)])
+    triage = Triage(make_pipeline(mlemb.TableEncoder(), Folded()), random_state=0).fit(table, y)
+    assert (len(calls), len(triage.calibration_labels_)) == (1, 100)
+    np.testing.assert_array_equal(triage.estimator_[-1].groups_, np.arange(300) // 3)
