@@ -79,7 +79,7 @@ class Triage(MetaEstimatorMixin, BaseEstimator):
         accept_from_: Labels with at least this score are accepted.
         max_accepted_: Only this many of a row's labels are, the best scored, and the others are
             referred.
-        reject_below_: Labels with a lower score than this are rejected.
+        reject_below_: Other labels with a lower score than this are rejected.
         done_below_: For ``route``, a row is done if all its other labels score lower than this.
         row_limit_: The limit that was used.
     """
@@ -355,9 +355,8 @@ def _check_names(what: str, given: Any, known: Any) -> None:
 def _thresholds(findings: dict[str, risk_control.Finding]) -> tuple[float, float, int | None]:
     """From which score labels are accepted, below which rejected, and the most accepted a row."""
     found = {name: each.threshold for name, each in findings.items() if each.threshold is not None}
-    accept_from = found.get("precision", np.inf)
     most = findings["precision"].most if "precision" in found else None
-    return accept_from, min(found.get("recall", -np.inf), accept_from), most
+    return found.get("precision", np.inf), found.get("recall", -np.inf), most
 
 
 def _survivors(_: None, scores: jax.Array, graph: Graph) -> jax.Array:

@@ -9,6 +9,7 @@ import mlemb
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")
 
+DUAL = "fit notes.csv --labels tags --method dual --set n_steps=20 --holdout 0"
 OLD = ["bird", "cat", "dog", "red"]
 
 
@@ -41,7 +42,7 @@ def test_new_labels_follow_the_old(run, notes, options):
 
 
 def test_a_model_is_replaced_only_on_success(run, notes):
-    run("fit notes.csv --labels tags --method dual --set n_steps=20 --holdout 0 -o m.mlemb")
+    run(f"{DUAL} -o m.mlemb")
     before = Path("m.mlemb").read_bytes()
     assert "'cat'" in run("add-labels m.mlemb --label cow --label Cat -o m.mlemb").error
     assert Path("m.mlemb").read_bytes() == before
@@ -55,9 +56,7 @@ def test_a_model_is_replaced_only_on_success(run, notes):
 def test_the_rules_of_new_labels_join_the_old(run, notes):
     Path("old.toml").write_text('excludes = [["cat", "dog"]]')
     Path("new.toml").write_text('implies = [["cow", "red"]]')
-    run(
-        "fit notes.csv --labels tags --method dual --set n_steps=20 --holdout 0 --rules old.toml -o m"
-    )
+    run(f"{DUAL} --rules old.toml -o m")
     assert "'cow'" in run("add-labels m --label ant --rules new.toml -o m").error
     assert run("add-labels m --label cow --rules new.toml -o m").status == 0
     assert mlemb.load("m").rules == mlemb.Rules([("cow", "red")], [("cat", "dog")])

@@ -15,23 +15,19 @@ from mlemb.workflows.fitting import fit_dataset
 FIT = 'fit notes.csv --labels tags -o m.mlemb --set members=["ngrams","keywords","mentions"]'
 
 
-def test_the_text_options_reach_the_model(run, notes, tiny_bert):
+def test_the_text_options_reach_the_model_and_a_copy_serves(run, notes, tiny_bert, monkeypatch):
+    shutil.copytree(tiny_bert, "bert")
     Path("labels.csv").write_text('Label,Description\ncat,"a cat, or a kitten"\ndog,\n')
-    done = run(f"{FIT} --descriptions labels.csv --json --text-model", tiny_bert).json
+    members = '--set members=["ngrams","meanings"]'
+    done = run(f"{FIT} {members} --descriptions labels.csv --json --text-model bert").json
     assert done["columns"][0]["note"] == "kept as text"
-    model = mlemb.load("m.mlemb")[-1]
+    model = mlemb.load("m.mlemb")
     assert model.descriptions == {"cat": ["a cat, or a kitten"], "dog": []}
-    assert model.text_model_ == mlemb.TextModel.load(tiny_bert)
-    rows = run("predict m.mlemb notes.csv --json").json["rows"]
-    assert ["|".join(row["labels"]) for row in rows] == notes["tags"].tolist()
+    assert model.text_model_ == mlemb.TextModel.load("bert")
     Path("half-an-emoji.jsonl").write_text('{"note": "the cat \\ud83d", "size": 0.5}\n')
     assert "cat" in run("predict m.mlemb half-an-emoji.jsonl --json").json["rows"][0]["labels"]
-
-
-def test_a_model_predicts_with_a_copy_of_its_text_model(run, notes, tiny_bert, monkeypatch):
-    shutil.copytree(tiny_bert, "bert")
-    run('fit notes.csv --labels tags -o m.mlemb --set members=["meanings"] --text-model bert')
     before = run("predict m.mlemb notes.csv --scores --expected-cost --json").json
+    assert ["|".join(row["labels"]) for row in before["rows"]] == notes["tags"].tolist()
     Path("bert").rename("copy")
     assert "bert" in run("predict m.mlemb notes.csv").error
     embed, calls = mlemb.TextModel.embed, []

@@ -200,3 +200,10 @@ def test_with_folds_one_fit_of_the_encoder_also_finds_the_groups(monkeypatch):
     triage = Triage(make_pipeline(mlemb.TableEncoder(), Folded()), random_state=0).fit(table, y)
     assert (len(calls), len(triage.calibration_labels_)) == (1, 100)
     np.testing.assert_array_equal(triage.estimator_[-1].groups_, np.arange(300) // 3)
+
+
+def test_a_low_precision_takes_nothing_from_the_rejections():
+    triage = Triage(Given(), precision=0.5, recall=0.6, random_state=0).fit(*draw(3000, 0))
+    assert triage.accept_from_ < triage.reject_below_
+    X = draw(2000, 1)[0]
+    assert not np.isnan(triage.predict(X)[triage.reject_below_ > X]).any()
