@@ -70,6 +70,8 @@ def reasons(
     if not isinstance(classifier := last_step(model), MultiLabelClassifier):
         raise ValueError(f"reasons needs an mlemb classifier, not a {type(classifier).__name__}.")
     column, k, X = _column(label, classifier._label_names), check_count(k, "k"), _as_rows(X)
+    if getattr(classifier, "image_model", None) is not None and not hasattr(X, "columns"):
+        raise ValueError("reasons needs columns or words, which a list of images does not have.")
     row = _like(row, X)
     distances = pairwise_distances(_scaled(model, row), _scaled(model, X))[0]
     nearest = np.argsort(distances, kind="stable")[:k]

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import mlemb
+
 FIT = 'fit train/photos.csv --labels tags -o m.mlemb --set members=["linear"]'
 
 
@@ -43,4 +45,6 @@ def test_every_command_finds_the_files_beside_its_table(run, photos, tiny_dino):
     assert run(f"evaluate {given}").json["costs"]["subset"] == 0
     first, *_ = run(f"reasons {given} --row 1 --training train/photos.csv").json
     assert first["features"][0]["effect"] > 0.1
+    with pytest.raises(ValueError, match="a list of images"):
+        mlemb.reasons(mlemb.load("m.mlemb")[-1], "test/img/0.png", 0, ["test/img/1.png"])
     assert first["similar"][0]["given"] == 1
