@@ -102,7 +102,7 @@ def _relevance(sample: Sample) -> np.ndarray:
     if len(sample.weights) < 2:
         return scales
     some = sample.take(rng.permutation(len(sample.weights))[:_RELEVANCE_ROWS])
-    x, w = as_labels(some.X), np.float32(some.weights / some.weights.mean())
+    x, w = as_labels(some.X), (some.weights / some.weights.mean()).astype(np.float32)
     t = some.labels - w @ some.labels / w.sum()
     if t.shape[1] > _RELEVANCE_TARGETS:
         t = t @ rng.standard_normal((t.shape[1], _RELEVANCE_TARGETS), np.float32)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse as sp
 from sklearn.metrics import pairwise_distances
 
 from mlemb.members.landmarks import Basis
@@ -55,7 +54,7 @@ def fit(
     def distances(a: Any, b: Any) -> np.ndarray:
         a, b = (a, b) if scales is None else (a * scales, b * scales)
         options = {"metric": "manhattan"} if manhattan else {"squared": True}
-        return np.float32(pairwise_distances(a, b, **options))
+        return pairwise_distances(a, b, **options).astype(np.float32, copy=False)
 
     some = sample.take(np.linspace(0, n - 1, min(n, _SEARCH_ROWS)).astype(int))
     among, shares = distances(some.X, some.X), some.weights / some.weights.sum()
@@ -83,7 +82,7 @@ def fit(
     both, intercept, penalty, left_out, _ = _ridge(sample, features, wanted)
     coefficients, slopes = whiten @ both[: len(inner)], gains[:, None] * both[len(inner) :]
     intercept -= centre @ coefficients + mean @ slopes
-    kept = pad_rows((as_rows(points) if sp.issparse(points) else points, coefficients), room)
+    kept = pad_rows(as_rows(points), room), pad_rows(coefficients, room)
     numbers = intercept, np.float32(gamma / unit), np.float32(penalty)
     return Model(*kept, *numbers, manhattan, scales, columns, slopes), left_out
 
