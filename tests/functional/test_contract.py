@@ -530,14 +530,26 @@ def test_every_public_function_is_covered():
 
 
 @each()
-def test_agrees_with_its_reference_eagerly_and_under_jit_and_vmap(case):
+def test_agrees_with_its_reference_eagerly(case):
     with jax.debug_nans(True), jax.numpy_dtype_promotion("strict"):
         case.assert_agrees(case.function(*case.arguments), case.arguments)
-    other = [a[::-1] for a in case.arguments]
-    stacked = [np.stack(pair) for pair in zip(case.arguments, other, strict=True)]
-    first, second = np.asarray(jax.jit(jax.vmap(case.function))(*stacked))
-    case.assert_agrees(first, case.arguments)
-    case.assert_agrees(second, other)
+
+
+@each()
+def test_agrees_under_jit_and_vmap_and_has_finite_gradients_on_degenerate_input(case):
+    def total(arguments):
+        result = case.function(*arguments)
+        return jnp.sum(result, dtype=float), result
+
+    # JAX cannot differentiate a loop whose length depends on the data.
+    loops = case.name in ("decoding.search", "neighbors.approximate_neighbors")
+    stacked = [np.stack([a, a[::-1], np.zeros_like(a), np.ones_like(a)]) for a in case.arguments]
+    program = jax.jit(jax.vmap(total if loops else jax.grad(total, has_aux=True)))
+    gradients, results = jax.device_get(program(stacked))
+    for i in (0, 1):
+        case.assert_agrees(results[i], [a[i] for a in stacked])
+    if not loops:
+        chex.assert_tree_all_finite((gradients, results))
 
 
 @each()
@@ -595,19 +607,6 @@ def test_exports_with_a_symbolic_number_of_rows(case):
         given.append(jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype))
     exported = jax.export.export(jax.jit(lambda *a: case.function(*a)))(*given)
     case.assert_agrees(exported.call(*case.arguments), case.arguments)
-
-
-# JAX cannot differentiate a loop whose length depends on the data.
-@each(lambda case: case.name not in ("decoding.search", "neighbors.approximate_neighbors"))
-def test_values_and_gradients_are_finite_on_degenerate_input(case):
-    def total(arguments):
-        return jnp.sum(case.function(*arguments), dtype=float)
-
-    value_and_grad = jax.jit(jax.value_and_grad(total))
-    for fill in (np.zeros_like, np.ones_like, np.copy):
-        chex.assert_tree_all_finite(
-            jax.device_get(value_and_grad([fill(a) for a in case.arguments]))
-        )
 
 
 @each(lambda case: case.labels)

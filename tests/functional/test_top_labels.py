@@ -11,12 +11,13 @@ import sklearn.metrics as sk
 from mlemb.functional import metrics
 from mlemb.functional.sparse import SparseRows
 
-N, L = 7, 9
+# The shapes of test_contract.py, whose compiled operations then serve here too.
+N, L = 6, 5
 METRICS = {
-    "precision": partial(metrics.precision_at_k, k=3),
-    "recall": partial(metrics.recall_at_k, k=3),
-    "ndcg": partial(metrics.ndcg_at_k, k=3),
-    "psp": partial(metrics.propensity_precision_at_k, k=3, propensities=np.linspace(0.1, 1, L)),
+    "precision": partial(metrics.precision_at_k, k=2),
+    "recall": partial(metrics.recall_at_k, k=2),
+    "ndcg": partial(metrics.ndcg_at_k, k=2),
+    "psp": partial(metrics.propensity_precision_at_k, k=2, propensities=np.linspace(0.1, 1, L)),
     "one_error": metrics.one_error,
 }
 FORMS = {
@@ -40,10 +41,10 @@ def draw(seed, width):
 def test_a_pair_gives_what_dense_scores_do(name, form):
     metric, weights = METRICS[name], np.arange(1, N + 1)
     for seed in range(4):
-        truth, scores, pair = draw(seed, 5)
+        truth, scores, pair = draw(seed, 4)
         np.testing.assert_allclose(metric(FORMS[form](truth), pair), metric(truth, scores), 1e-5)
         truth[2:, seed], truth[3] = np.nan, np.nan
-        masks = np.arange(L) != 5, np.arange(N)[:, None] != 4, ~np.eye(N, L, dtype=bool)
+        masks = np.arange(L) != 4, np.arange(N)[:, None] != 4, ~np.eye(N, L, dtype=bool)
         for where in (None, *masks):
             options = {"where": where, "sample_weight": weights}
             expected = metric(truth, scores, **options)
@@ -53,7 +54,7 @@ def test_a_pair_gives_what_dense_scores_do(name, form):
 @pytest.mark.parametrize("form", ["dense", "rows"])
 @pytest.mark.parametrize("name", METRICS)
 def test_pairs_work_under_jit_and_vmap(name, form):
-    draws = [draw(seed, 3) for seed in range(2)]
+    draws = [draw(seed, 4) for seed in range(2)]
     batch = jax.tree.map(lambda *a: np.stack(a), *[(FORMS[form](y), p) for y, _, p in draws])
     expected = [METRICS[name](truth, scores) for truth, scores, _ in draws]
     np.testing.assert_allclose(jax.jit(jax.vmap(METRICS[name]))(*batch), expected, atol=1e-6)
@@ -88,20 +89,20 @@ def test_a_wrong_pair_is_refused():
     truth, _, (best, scores) = draw(0, 3)
     with pytest.raises(ValueError, match="first array holds float"):
         metrics.one_error(truth, (scores, best))
-    with pytest.raises(ValueError, match="from 0 to 8"):
+    with pytest.raises(ValueError, match="from 0 to 4"):
         metrics.one_error(truth, (best + L, scores))
     with pytest.raises(AssertionError):
         metrics.one_error(sp.csr_array(truth), (best[1:], scores[1:]))
 
 
 @pytest.mark.parametrize(
-    "ids", [[[0], [1], [0, 2]], [[1], [0], [1]], [{0, 2}, {1, 2}, {0, 1}], [[], [2, 0, 1], []]]
+    "ids", [[[0], [], [4, 2]], [[1], [0], [1]], [{0, 2}, {1, 2}, {0, 4}], [[2, 0, 1, 3, 4]] * 3]
 )
 def test_the_truth_may_be_lists_of_ids(ids):
-    truth = np.array([np.isin(range(3), list(row)) for row in ids], np.float32)
-    scores = np.float32([[3, 2, 1], [1, 3, 2], [2, 1, 3]])
-    expected = truth[range(3), scores.argmax(1)].mean()
-    for given in (scores, (np.indices((3, 3))[1], scores)):
+    ids, (_, scores, pair) = ids * 2, draw(0, 4)
+    truth = np.array([np.isin(range(L), list(row)) for row in ids])
+    expected = truth[range(N), scores.argmax(1)].mean()
+    for given in (scores, pair):
         assert metrics.precision_at_k(ids, given, k=1) == pytest.approx(expected)
     expected = sk.f1_score(truth, scores > 1, average="micro")
     assert metrics.micro_f1(ids, scores > 1) == pytest.approx(expected)
