@@ -32,6 +32,8 @@ if jax.__version_info__[:2] == (0, 10):
     FLAGS = " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + FLAGS
 os.environ["MPLBACKEND"] = "agg"
+# The workers, which inherit this, already use every core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Tests move XDG_CACHE_HOME, and the pretrained model should be downloaded only once.
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 os.environ.setdefault("HF_HOME", str(USER_CACHE / "huggingface"))

@@ -13,7 +13,7 @@ from mlemb.blend import proposing, sets, stacking
 from mlemb.blend.calibration import Calibration, evened
 from mlemb.blend.plan import PROPOSING, Plan
 from mlemb.features.inputs import Inputs
-from mlemb.members import Boosting, Forest, Member, Sample, rows
+from mlemb.members import Boosting, Forest, Kernel, Member, Sample, rows
 from mlemb.members.base import Folds
 from mlemb.members.names import Names
 from mlemb.members.proposers import Proposers
@@ -90,8 +90,11 @@ def fit_members(
             proposers, pairs, labels = proposing.cross_fit(*proposed)
             for name in set(PROPOSING) & set(plan.members):
                 show and show(name, 1)
-        found = {name: run(name) for name in members if name not in trees}
+        # The threads of BLAS wait for each other, and so must not share the cores with the trees.
+        last = [name for name, member in members.items() if isinstance(member, Kernel)]
+        found = {name: run(name) for name in members if name not in trees + last}
         found |= zip(trees, growing.get(), strict=True)
+    found |= {name: run(name) for name in last}
     fitted = {name: found[name][0] for name in members}
     scores = {name: _checked(name, found[name][1], sample) for name in members}
     if dual is None:
