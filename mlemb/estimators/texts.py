@@ -87,19 +87,22 @@ def embed_images(estimator: Any, X: Any, fitted: Features | None) -> Any:
         return X
     if is_vector and len(X):
         X = replace(Documents.of_numbers(np.zeros((len(X), 0), "f")), images=images.located(X))
-    if getattr(X, "images", None) is None or has_encoder:
+    if has_encoder:
+        raise ValueError("Give image_model or encoder, not both.")
+    if getattr(X, "images", None) is None:
         raise DataError(
             Option("image_model"),
-            " needs images, and no encoder. If a column names them, say so with ",
+            " needs images. If a column names them, say so with ",
             Option("kinds", {"NAME": "image"}),
-            ". In Python, pass a list of paths or images, or use TableEncoder(keep_images=True).",
+            ". In Python, pass a list of paths or images, even of one, or use "
+            "TableEncoder(keep_images=True).",
         )
     verbose, keeps = estimator.verbose and "auto", getattr(fitted, "keeps_images", False)
     if fitted is None:
         model = estimator.image_model_ = load(model, ImageModel)
         verbose, tunes = estimator.verbose, getattr(estimator, "fine_tune", False)
         keeps = tunes and estimator.text_model is None
-    table = side_by_side([X.table, images.embeddings(model, X.images, verbose)])
+    table = side_by_side([X.table, images.embeddings(model, X.images, verbose, X.index)])
     if not (keeps or X.texts.shape[1]):
         return table
     return replace(X, table=table, images=X.images if keeps else None)

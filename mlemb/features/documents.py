@@ -1,6 +1,6 @@
 """Rows that hold raw text or images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,12 +17,14 @@ class Documents:
         texts: Strings, shape ``(n, k)``. A missing one is empty.
         table: An array or a CSR matrix, shape ``(n, p)``, where ``p`` may be 0.
         images: Paths or Pillow images, shape ``(n, m)``, or None.
+        index: What a message calls each row, or None for its position.
         verbose: Whether embedding the texts shows progress: always, never, or for ``"auto"``.
     """
 
     texts: np.ndarray
     table: Any
     images: Any = None
+    index: Any = None
     verbose: bool | str = False
 
     @classmethod
@@ -50,7 +52,7 @@ class Documents:
 
     def __getitem__(self, which: Any) -> Self:
         images = None if self.images is None else self.images[which]
-        return replace(self, texts=self.texts[which], table=self.table[which], images=images)
+        return type(self)(self.texts[which], self.table[which], images, verbose=self.verbose)
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         if self.images is not None:

@@ -62,11 +62,13 @@ def located(cells: Any) -> np.ndarray:
     return np.fromiter(map(locate, cells), object)[:, None]
 
 
-def embeddings(model: ImageModel, images: np.ndarray, verbose: bool | str) -> np.ndarray:
+def embeddings(
+    model: ImageModel, images: np.ndarray, verbose: Any, index: Any = None
+) -> np.ndarray:
     """The vectors of each row's images, side by side. The latest are kept, by their content."""
-    columns = [checked(column, verbose) for column in images.T]
+    columns = [checked(column, verbose, index) for column in images.T]
     keys = [(model.checksum, digest) for _, digests in columns for digest in digests]
-    found = {key: _KEPT.get(key) for key in keys}
+    found: dict[Any, Any] = {key: _KEPT.get(key) for key in keys}
     new = {key: at for at, key in enumerate(keys) if found[key] is None}
     if new:
         sources = images.T.ravel()[list(new.values())]
@@ -74,7 +76,7 @@ def embeddings(model: ImageModel, images: np.ndarray, verbose: bool | str) -> np
         if len(_KEPT) + len(new) > _MOST_KEPT:
             _KEPT.clear()
         _KEPT.update({key: np.copy(found[key]) for key in list(new)[:_MOST_KEPT]})
-    return np.hstack(np.array([found[key] for key in keys]).reshape(*images.T.shape, -1))
+    return np.hstack(np.vsplit(np.array([found[key] for key in keys]), images.shape[1]))
 
 
 def _is_blank(cell: Any) -> bool:

@@ -215,7 +215,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             if likely.get(column.name) is not None
         }
         if not len(rows := np.flatnonzero(np.any([*blank.values()], 0))):
-            return self._joined(blocks)
+            return self._joined(blocks, table.index)
 
         def filled(place: int, draw: int) -> Any:
             if place not in blank or not (is_blank := blank[place][rows, None]).any():
@@ -225,7 +225,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             return blocks[place][rows] * ~is_blank + sp.csr_array(is_blank * values[draw])
 
         each = [[filled(place, k) for place in range(len(used))] for k in range(_N_STAND_INS)]
-        return with_notes(self._joined(blocks), Notes(None, rows, [*map(self._joined, each)]))
+        return with_notes(
+            self._joined(blocks, table.index), Notes(None, rows, [*map(self._joined, each)])
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Each feature's name, such as ``age``, ``city=oslo`` or ``review:good``.
@@ -258,7 +260,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _joined(self, blocks: list[Any]) -> Any:
+    def _joined(self, blocks: list[Any], index: Any = None) -> Any:
         texts, n = [block for block in blocks if block.ndim == 1], blocks[0].shape[0]
         images = [block for block in blocks if block.ndim == 2 and block.dtype == object]
         blocks = [block for block in blocks if block.dtype != object] or [np.zeros((n, 0))]
@@ -269,7 +271,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if not (texts or images):
             return matrix
         strings = np.column_stack(texts) if texts else np.empty((n, 0), object)
-        return Documents(strings, matrix, np.hstack(images) if images else None)
+        return Documents(strings, matrix, np.hstack(images) if images else None, index)
 
     def _chosen_kinds(self, names: list[str]) -> dict[int, str]:
         """The user's kinds, by position."""

@@ -50,7 +50,7 @@ class Views(TokenFeatures):
         if scaler and scale:
             # A text without a common term is nothing unusual, and has other views.
             scaler = replace(Scaler.fit(_matrix(X, rows, common), weights), expects_empty=True)
-        kept = {"keeps_texts": "texts" in wanted, "keeps_images": X.images is not None}
+        kept: Any = {"keeps_texts": "texts" in wanted, "keeps_images": X.images is not None}
         views = cls(**vars(base), common=common, matrix_scaler=scaler, **kept)
         return views, views._extended(X, rows)
 

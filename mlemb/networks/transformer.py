@@ -46,7 +46,8 @@ class Layers(nn.Module, kw_only=True):
         qkv = qkv.reshape(*x.shape[:2], 3 * self.n_heads, -1)
         query, keys, values = (part.swapaxes(1, 2) for part in jnp.split(qkv, 3, 2))
         scores = query[:, :, :n_asking] @ keys.mT * query.shape[-1] ** -0.5 + bias
-        weights = dropout(key, jax.nn.softmax(scores), self.attention_dropout, stream=3 * i + 1)
+        weights: Any = jax.nn.softmax(scores)
+        weights = dropout(key, weights, self.attention_dropout, stream=3 * i + 1)
         attended = (weights @ values).swapaxes(1, 2).reshape(len(x), -1, self.width)
         change = self._dense(attended, self.width, f"attention_{i}", key)
         return self._drop(change, key, 3 * i + 2)

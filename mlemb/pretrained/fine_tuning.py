@@ -21,7 +21,8 @@ from mlemb.training import sharding
 from mlemb.training.data import bucket
 from mlemb.training.loop import Progress
 
-_HEAD_RATE = 3e-3
+# An image's vector is longer than a text's, so a step of the head moves its logits further.
+_TEXT_HEAD_RATE, _IMAGE_HEAD_RATE = 3e-3, 1e-3
 _NAME_SCALE = 1.0
 _WARM_UP = 0.1
 _WEIGHT_DECAY = 0.01
@@ -53,7 +54,7 @@ class _Task(struct.PyTreeNode):
         module: The transformer.
         labels: Each row's labels, shape ``[n, L]``.
         weights: How much each of those counts: 1 on average, and 0 if it is unknown.
-        body_rate: The transformer's learning rate.
+        body_rate: The transformer's learning rate, over that of the head.
     """
 
     module: Any = struct.field(pytree_node=False)
@@ -118,15 +119,16 @@ def fine_tune(
         trained, length = module.clone(dtype=dtype), body["positions"].shape[1]
 
     batches = _batches(rows, length, batch_size, epochs, rng)
+    rate = _TEXT_HEAD_RATE if is_text else _IMAGE_HEAD_RATE
     settings = training.Settings(
-        _HEAD_RATE,
+        rate,
         n_steps=len(batches),
         optimizer=_adamw(len(batches)),
         data_parallel=data_parallel,
     )
     params = {"body": body, "head": _first_head(data.labels, counts, model.width, label_vectors)}
-    task = _Task(trained, data.labels, counts, learning_rate or model.encoder.learning_rate)
-    key, losses = jax.random.key(seed), []
+    task = _Task(trained, data.labels, counts, (learning_rate or model._learning_rate) / rate)
+    key, losses = jax.random.key(seed), list[Array]()
     place: Any = sharding.replicate if data_parallel else jax.device_put
     if data_parallel:
         sharding.check_hosts_agree(key, data)
@@ -146,9 +148,9 @@ def fine_tune(
     if is_text:
         table[used] = params["body"]["tokens"]["embedding"][: len(used)]
         params["body"]["tokens"]["embedding"] = table
-    history: Any = {"loss": np.array(losses), "step": np.arange(1, len(losses) + 1)}
-    report = training.Report(history, history["step"][-1], np.False_)
-    return FineTuned(module, reader, params["body"], params["head"], report)
+    steps = np.arange(1, len(losses) + 1)
+    report: Any = {"loss": np.array(losses), "step": steps}, steps[-1], np.False_
+    return FineTuned(module, reader, params["body"], params["head"], training.Report(*report))
 
 
 def _packed(module: Transformer, tokens: np.ndarray, rng: np.random.Generator) -> packing.Packed:
@@ -190,9 +192,7 @@ def _loss(params: Any, task: _Task, batch: packing.Packed, key: Array) -> tuple[
     return jnp.mean(losses.sum(1), where=rows >= 0), {}
 
 
-_OBJECTIVE = training.Objective(
-    _loss, rates=lambda task: {"body": task.body_rate / _HEAD_RATE, "head": 1.0}
-)
+_OBJECTIVE = training.Objective(_loss, rates=lambda task: {"body": task.body_rate, "head": 1.0})
 _start = jax.jit(training.init)
 
 

@@ -68,7 +68,7 @@ def embed(module: Any, params: Any, reader: Any, rows: np.ndarray, verbose: Any)
     started = ((batch.owners, encode(module, params, batch)) for batch in batches)
     with progress_bar("Embedding", "text" if is_text else "image", len(rows), verbose) as bar:
         # Looking one batch ahead prepares it while the device is busy.
-        for (owners, found), _ in pairwise(chain(started, [(None, None)])):
+        for (owners, found), _ in pairwise(chain[Any](started, [None])):
             vectors[owners[owners >= 0]] = np.asarray(found)[owners >= 0]
             bar.update(np.count_nonzero(owners >= 0))
     return vectors

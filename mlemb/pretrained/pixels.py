@@ -57,13 +57,12 @@ class Preprocessor:
         return np.asarray(image.resize(size, self.resample).crop(box))
 
 
-def checked(images: Iterable[Any], verbose: bool | str = False) -> tuple[np.ndarray, list[bytes]]:
-    """The images as a vector, and a digest of each. Refuses those that cannot be decoded."""
+def checked(images: Any, verbose: Any = False, index: Any = None) -> tuple[np.ndarray, list[bytes]]:
+    """The images as a vector, and a digest of each. Refuses damaged ones, by their ``index``."""
     require("PIL", "images")
-    if not isinstance(images, Iterable) or isinstance(images, str | bytes):
-        raise ValueError("Pass a list of images or of their files, such as [image].")
-    if getattr(images, "ndim", 1) not in (1, 4):
-        raise ValueError(f"Pass a list or one column of images, not the shape {np.shape(images)}.")
+    is_list = isinstance(images, Iterable) and not isinstance(images, str | bytes)
+    if not is_list or getattr(images, "ndim", 1) not in (1, 4):
+        raise ValueError("Pass a list or one column of images or of their files, such as [image].")
     sources = np.fromiter(images, object)
     keys = [each if isinstance(each, str | os.PathLike) else id(each) for each in sources]
     distinct, found = dict(zip(keys, sources, strict=True)), {}
@@ -76,7 +75,7 @@ def checked(images: Iterable[Any], verbose: bool | str = False) -> tuple[np.ndar
             bar.update()
     problems = [
         f"row {row}{'' if isinstance(key, int) else f', {os.fspath(key)!r:.300}'}: {found[key]}"
-        for row, key in enumerate(keys)
+        for row, key in zip(range(len(keys)) if index is None else index, keys, strict=True)
         if isinstance(found[key], Exception)
     ]
     if problems:
@@ -106,6 +105,7 @@ def _opened(source: Any) -> Iterator[Any]:
     """An image of a tolerable size, which is not decoded yet."""
     from PIL import Image
 
+    image: Any
     if is_file := isinstance(source, str | os.PathLike) and source != "":
         if not Path(source).is_file():
             is_address = "://" in os.fspath(source)

@@ -116,5 +116,8 @@ def test_mistakes_are_named(table, tiny_dino):
     with pytest.raises(ValueError, match=r"needs images.*keep_images=True"):
         blend(tiny_dino).fit(table, Y)
     table.loc[7, "photo"], table.loc[9, "photo"] = "gone.png", None
-    with pytest.raises(ValueError, match=r"2 of 120 .* row 7, .*gone.png': no such file; row 9"):
+    table.index += 100
+    with pytest.raises(
+        ValueError, match=r"2 of 120 .* row 107, .*gone.png': no such file; row 109"
+    ):
         make_pipeline(TableEncoder(keep_images=True), blend(tiny_dino)).fit(table, Y)

@@ -197,7 +197,7 @@ def test_texts_pass_through_one_host_step_into_the_pure_function(model):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_keywords_get_past_the_penalties_that_learn_nothing(seed):
-    fitted = MinCostClassifier(**QUICK | {"random_state": seed}).fit(*corpus(120, seed))
+    fitted = MinCostClassifier(members=["keywords"], random_state=seed).fit(*corpus(120, seed))
     assert fitted.members_["loss"]["keywords"] < 0.3
 
 
