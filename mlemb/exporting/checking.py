@@ -33,6 +33,8 @@ def check(program: Program, about: dict[str, Any], run: Callable[[dict], Any]) -
     reach = _TOLERANCE * max(np.median(np.abs(scores)), 1)
     agrees = (found[0] == labels) & np.isclose(found[1], scores, _TOLERANCE, reach)
     if (n := np.sum(~agrees.all(1))) > _MAY_DIFFER:
+        if program.needs_remainders and not program.columns:
+            refuse("a feature that float32 cannot resolve. Put a TableEncoder before the model")
         cost = program.cost or getattr(estimator, "cost", None)
         what = type(estimator).__name__ + (f" for the cost {cost!r}" if cost else "")
         refuse(f"this {what}: the export differs from it on {n} of {_ROWS} generated rows")
@@ -41,10 +43,10 @@ def check(program: Program, about: dict[str, Any], run: Callable[[dict], Any]) -
 def generated_rows(program: Program) -> Any:
     """Rows that are spread like the training rows, column by column. Some cells are blank."""
     rng = np.random.default_rng(0)
-    like = program.inputs().get("features")
+    like: Any = program.inputs().get("features")
     numbers = _numbers(program, rng, (0,) if like is None else like.shape[1:])
     if not program.columns:
-        return (numbers if like.dtype.kind == "f" else numbers > 0).astype(like.dtype)
+        return numbers if like.dtype.kind == "f" else (numbers > 0).astype(like.dtype)
     starts = dict(zip(program.widths, np.cumsum([0, *program.widths.values()]), strict=False))
     words = [
         *program.estimator._label_names[:200],

@@ -87,7 +87,8 @@ class Graph:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
         def read(var: Any) -> Any:
-            return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+            dtype = var.aval.dtype
+            return np.asarray(var.val, dtype) if isinstance(var, Literal) else values[var]
 
         for step in jaxpr.eqns:
             found = self._step(step, [*map(read, step.invars)])
@@ -159,7 +160,7 @@ class Graph:
             if needed.intersection(node.output):
                 kept.append(node)
                 needed.update(_reads(node))
-        return helper.make_graph(kept[::-1], "mlemb", *map(_declared, (inputs, outputs)))
+        return helper.make_graph(kept[::-1], "mlemb", _declared(inputs), _declared(outputs))
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:

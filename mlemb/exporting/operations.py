@@ -173,14 +173,14 @@ def _places(
 def _gather(g: Graph, x: Any, starts: Any, *, out: Any, slice_sizes: Any, **params: Any) -> Any:
     layout, shape, result = params["dimension_numbers"], [*x.shape], [*out.shape]
     # Last axes that are taken whole are copied as blocks, not element by element.
-    offsets, block = [*layout.offset_dims], []
+    offsets = [*layout.offset_dims]
     is_special = {*layout.collapsed_slice_dims, *layout.start_index_map}
     is_special |= {*layout.operand_batching_dims}
     while offsets[-1:] == [len(result) - 1] and len(shape) - 1 not in is_special:
         if shape[-1] != result[-1]:
             break
-        block.insert(0, shape.pop())
-        del offsets[-1], result[-1]
+        del offsets[-1], result[-1], shape[-1]
+    block = x.shape[len(shape) :]
     places, is_inside = _places(g, shape, starts, (offsets, *layout[1:]), slice_sizes, result)
     found = g.op("Gather", g.reshape(x, [prod(shape), *block]), places)
     if params.get("mode") != GatherScatterMode.FILL_OR_DROP:

@@ -27,6 +27,7 @@ from mlemb.exporting import features, pretrained
 from mlemb.features.inputs import Inputs
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.features.table_notes import notes_of
+from mlemb.persistence.upgrade import retired
 from mlemb.serving import columns
 from mlemb.serving.model import BLOCK, FORMAT
 
@@ -89,6 +90,11 @@ class Program:
         scores = "probabilities" if hasattr(self.estimator, "predict_proba") else "scores"
         return ["labels", scores] + ["indices"] * bool(self.k)
 
+    @property
+    def needs_remainders(self) -> bool:
+        """Whether a feature varies little for its size, as epoch seconds do."""
+        return not all(s.as_function().suits_float32 for s in features.scalers(self._features))
+
     def inputs(self) -> dict[str, ShapeDtypeStruct]:
         """The shapes of a batch of any size, by name."""
         (batch, blocks), fitted = jax.export.symbolic_shape("batch, blocks"), self._features
@@ -98,7 +104,7 @@ class Program:
         n_texts, found = getattr(fitted, "n_texts", 0), {}
         if width := self.estimator.n_features_in_ - n_texts:
             found["features"] = ShapeDtypeStruct((batch, width), np.float32)
-        if self.widths and not all(s.as_function().suits_float32 for s in features.scalers(fitted)):
+        if self.widths and self.needs_remainders:
             found["remainders"] = found["features"]
         if n_texts:
             found["terms"] = ShapeDtypeStruct((batch, blocks, BLOCK), np.int32)
@@ -199,13 +205,15 @@ def _check_parts(estimator: Any, table: TableEncoder | None) -> None:
     fit = pretrained.with_pure_members(estimator._fitted)
     if getattr(estimator, "image_model_", None) is not None:
         refuse("an image_model")
+    if any(type(p).__module__ == retired.__name__ for p in (fit.features, *fit.members.values())):
+        refuse("the parts that this model has from an earlier release. Fit it again")
     if fit.host_parts:
         refuse(f"{' and '.join(fit.host_parts)}, which only the host can run")
     if not hasattr(fit.features, "as_function"):
         refuse(f"the features {type(fit.features).__name__}, which only the host can make")
     if isinstance(fit.features, AsGiven) and not isinstance(fit.features.like, np.ndarray):
         refuse("an encoder that takes more than one array")
-    if table is None and getattr(fit.features, "n_texts", 0) and estimator.n_features_in_ > 1:
+    if table is None and getattr(fit.features, "n_texts", 0) > 0 and estimator.n_features_in_ > 1:
         refuse("a model of a table without its TableEncoder. Export a Pipeline of the two")
     for column in getattr(table, "columns_", ()):
         if column.features and type(column).__name__ not in columns.KINDS:

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from mlemb import cli, serving
 from mlemb.exporting import operations
 
 QUICK = {"n_steps": 30, "validation_fraction": 0.0, "verbose": False, "random_state": 0}
+RELEASED = Path(__file__).parents[1] / "persistence" / "released" / "19c3088"
 NAMES = ["red", "round", "ripe"]
 
 
@@ -256,8 +258,10 @@ def test_what_cannot_be_exported_is_named(linear, blend, arrays, tmp_path):
         (own, "m.onnx", {}, "the member 'mine'"),
         (make_pipeline(StandardScaler(), linear), "m.onnx", {}, "StandardScaler"),
         (mlemb.Triage(linear), "m.onnx", {}, "Triage"),
+        (mlemb.load(RELEASED / "tickets-mincost.mlemb"), "m.onnx", {}, "Fit it again"),
         (mlemb.PLST(), "m.onnx", {}, "not fitted"),
         (blend, "m.onnx", {"cost": cost}, "operation 'atan'"),
+        (mlemb.PLST().fit(arrays[0] + [1.7e9] * 9, arrays[1]), "m.onnx", {}, "float32"),
         (linear, "m.onnx", {"cost": "f1"}, "cannot weigh costs"),
         (linear, "m.onnx", {"top_k": 0}, "top_k"),
         (linear, "m.mlemb", {}, r"ends in \.onnx"),
