@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--protocol", help="facle (50/25/25, the default), tsle (80/20), kfold or given")
     add("--folds", type=int, dest="n_folds", help="the number of folds; implies kfold")
     add("--test", help="a file of test rows; implies the protocol given")
-    add("--labels", help="the label columns of a table, such as Genre, a,b,c or last:6")
+    options.add(parser, "--labels")
     add("--splits", type=shared.numbers, help="split numbers (default: 0-4)")
     add("--seeds", type=shared.numbers, help="seeds for each split (default: 0)")
     add = parser.add_argument_group("running").add_argument

@@ -16,6 +16,18 @@ class _Assign(argparse.Action):
         setattr(namespace, self.dest, (getattr(namespace, self.dest) or {}) | dict([pair]))
 
 
+class _Join(argparse.Action):
+    """Gathers the names of a repeated ``a,b``."""
+
+    def __call__(self, parser: Any, namespace: Any, names: Any, flag: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{earlier},{names}" if earlier else names)
+
+
+def _names(help: str) -> dict[str, Any]:
+    return {"action": _Join, "metavar": "NAMES", "help": help}
+
+
 def _kind(text: str) -> tuple[str, str]:
     # A column's name may hold "=", and so may the separator of a list.
     match = re.fullmatch(r"(.+?)=\s*(list:.+|[^=]+)", text, re.DOTALL)
@@ -32,7 +44,7 @@ _READING: dict[str, dict[str, Any]] = {
     "--header": {"metavar": "LINE", "type": int, "help": "the line of column names; 0 for none"},
     "--sheet": {"metavar": "NAME", "help": "the sheet of an Excel workbook"},
     "--tag-separator": {"metavar": "TEXT", "help": "what separates the tags in a cell"},
-    "--text-columns": {"metavar": "NAMES", "help": "columns to keep as text, such as zip,sku"},
+    "--text-columns": _names("columns to keep as text, such as zip,sku"),
     "--index-base": {"metavar": "0|1", "type": int, "help": "the first index of a LIBSVM file"},
     "--label-base": {"metavar": "0|1", "type": int, "help": "the first label of a LIBSVM file"},
     "--label-form": {
@@ -48,9 +60,9 @@ _READING: dict[str, dict[str, Any]] = {
 _COMMON: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": "a file that mlemb fit wrote"},
     "source": {"metavar": "DATA", "help": "a file, - for standard input, or a set's name"},
-    "--labels": {"help": "the label columns, such as Genre, a,b,c, tag_* or last:6"},
-    "--columns": {"metavar": "NAMES", "help": "the only feature columns, in the forms of --labels"},
-    "--drop": {"metavar": "NAMES", "help": "columns to leave out, in the forms of --labels"},
+    "--labels": _names("the label columns, such as Genre, a,b,c, tag_* or last:6"),
+    "--columns": _names("the only feature columns, in the forms of --labels"),
+    "--drop": _names("columns to leave out, in the forms of --labels"),
     "--kind": {
         "type": _kind,
         "action": _Assign,

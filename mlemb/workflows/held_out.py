@@ -45,12 +45,10 @@ def held_out(model: DatasetModel, data: Dataset, share: float, seed: int) -> dic
         return None
     name, cost = row_cost(getattr(classifier, "cost", None), model.labels)
     found, own = {"rows": len(rows), "row_cost": name}, outcome.take(rows)
-    for prefix, each in {
-        "": own,
-        "baseline_": own.baseline(cost, classifier.label_counts_),
-    }.items():
-        means = (np.average(each.row_costs(c), weights=weights[rows]) for c in (cost, costs.f1))
-        found |= {f"{prefix}cost": float(next(means)), f"{prefix}f1": 1 - float(next(means))}
+    baseline, shares = own.baseline(cost, classifier.label_counts_), weights[rows].astype(float)
+    for prefix, each in [("", own), ("baseline_", baseline)]:
+        found[f"{prefix}cost"] = float(np.average(each.row_costs(cost), weights=shares))
+        found[f"{prefix}f1"] = 1 - float(np.average(each.row_costs(costs.f1), weights=shares))
     return found
 
 

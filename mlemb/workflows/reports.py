@@ -16,10 +16,8 @@ _PROMISES = {
 
 def as_text(found: dict[str, Any], format: str, everything: bool) -> str:
     """The summary and the labels that cost most, or else ``everything``."""
-    parts, labels = (
-        [_intro(found), _summary(found, format), _ranking(found, format)],
-        _labels(found),
-    )
+    parts = [_intro(found), _summary(found, format), _ranking(found, format)]
+    labels = _labels(found)
     if everything:
         parts += [_bands(found, format), tables.records(found["confusions"], format, 2)]
     elif len(labels) > _FEW_LABELS:
@@ -91,7 +89,7 @@ def _row(row: dict[str, Any]) -> dict[str, Any]:
     cells = {name: " ".join(text.split()) for name, text in row["cells"].items() if text}
     kept = sorted(cells, key=lambda name: -len(cells[name]))[:_SHOWN_CELLS]
     content = " · ".join(f"{k}: {_cut(text)}" for k, text in cells.items() if k in kept)
-    sets = {key: ", ".join(row[key]) or "—" for key in ("true", "predicted")}
+    sets = {key: " | ".join(row[key]) or "—" for key in ("true", "predicted")}
     return {"row": row["row"], "content": content} | sets | {"cost": row["cost"]}
 
 

@@ -6,6 +6,7 @@ import itertools
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 import pytest
 
 from mlemb.experiments import Data, Method, editing, read_config, run
-from mlemb.experiments.planning import plan
+from mlemb.experiments.planning import Run, plan
 from mlemb.experiments.runner import _rows
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
@@ -37,7 +38,9 @@ def write_made_up(config, toy, folder, value):
         "status": "done",
     }
     blocks = plan(dataclasses.replace(experiment, datasets=datasets))
-    rows = pd.DataFrame([row for block in blocks for one in block for row in _rows(one, record)])
+    # Working out thousands of identities would take most of the time.
+    with patch.object(Run, "id", property(lambda run: run.stamp)):
+        rows = pd.DataFrame([row for runs in blocks for one in runs for row in _rows(one, record)])
     values = list(map(value, rows.itertuples()))
     rows.assign(test=values, expected=values).to_csv(folder / f"{config.stem}.csv", index=False)
 

@@ -7,7 +7,6 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -175,7 +174,12 @@ def _largest(values: Array, count: int) -> Array:
     return jax.lax.top_k(values, min(count, len(values)))[1]
 
 
-def _sizes_to_try(least: int, most: int, count: int) -> np.ndarray:
+def _sizes_to_try(least: int, most: int, count: int) -> list[int]:
     """Every small size, then geometrically spaced ones up to the greatest."""
-    steps = np.maximum(np.arange(1, count + 1), np.geomspace(1, most - least + 1, count).round())
-    return np.unique(np.minimum(least - 1 + steps.astype(int), most))
+    sizes = [least]
+    while sizes[-1] < most:
+        left = max(count - len(sizes), 1)
+        offset = sizes[-1] - least + 1
+        growth = ((most - least + 1) / offset) ** (1 / left)
+        sizes.append(min(least - 1 + max(offset + 1, round(offset * growth)), most))
+    return sizes
