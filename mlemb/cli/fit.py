@@ -56,6 +56,8 @@ def main(*, json: bool, **given: Any) -> None:
     if new := found["appended_labels"]:
         line = f"Appended {len(new):,} described label(s) with no rows: {show_some(new, 3)}."
         print(escaping.terminal(line))
+    if count := found["n_unlabelled"]:
+        print(f"Left out {count:,} row(s) whose labels are all unknown.")
     size = f"{found['n_rows']:,} rows and {len(found['labels']) - len(new):,} labels"
     print(escaping.terminal(f"Saved {found['model']}: {found['method']}, fitted on {size}."))
 

@@ -96,7 +96,8 @@ def fit(
     if promises and cost is not None and hasattr(classifier, "expected_cost"):
         problem = f"A promise goes by {method}'s probabilities, which no cost changes. Leave out "
         raise DataError(problem, Option("cost"))
-    data = labelled_rows(inputs.read_rows(source, **options))[0]
+    data = inputs.read_rows(source, **options)
+    n_read, data = data.Y.shape[0], labelled_rows(data)[0]
     n_rows, n_labels = data.Y.shape
     if progress:
         outputs.tell(f"fitting {method} on {n_rows:,} rows and {n_labels:,} labels")
@@ -113,6 +114,7 @@ def fit(
         "method": method,
         "cost": getattr(classifier, "cost", None),
         "n_rows": n_rows,
+        "n_unlabelled": n_read - n_rows,
         "n_features": getattr(model.classifier, "n_features_in_", None),
         "labels": model.labels,
         "appended_labels": model.labels[n_labels:],

@@ -10,6 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from mlemb.data import Dataset
 from mlemb.data.dataset import present_and_unknown
 from mlemb.data.errors import Option, show, show_some, warn
+from mlemb.data.selection import selector
 from mlemb.features import table_cells as cells
 from mlemb.features.table_groups import numbered
 
@@ -43,7 +44,7 @@ def giveaways(data: Dataset, kinds: Mapping[str, str]) -> dict[str, list[str]]:
         warn(
             f"Column {show(column)} alone gives away {show_some(found[column], 3)}. If it is "
             "filled in only after labelling, the figures are too good: leave it out with ",
-            Option("drop", column),
+            Option("drop", selector([column], [])),
         )
     return found
 

@@ -216,7 +216,8 @@ def test_unlabelled_rows_are_passed_over(run, pets):
     labels[:10] = np.nan
     pets[["weight", "animal"]].join(labels).to_csv("some.csv", index=False)
     fit = "fit some.csv --labels last:3 --blank unknown --method plst --holdout 0 -o m --json"
-    assert run(fit).json["n_rows"] == 50
+    found = run(fit).json
+    assert (found["n_rows"], found["n_unlabelled"]) == (50, 10)
 
 
 def test_the_column_of_groups_is_not_needed_to_predict(run, pets):
@@ -268,3 +269,8 @@ def test_a_model_of_an_export_predicts_the_tools_new_tasks(run):
     assert "billing" in rows[0]["labels"]
     tasks = mlemb.data.load(path, like=model.layout_)
     assert model.predict(tasks.X, as_names=True) == [row["labels"] for row in rows]
+
+
+def test_a_repeated_flag_adds_its_columns(run, pets):
+    done = run("fit pets.csv --labels tags --method plst --drop id --drop weight -o m --json")
+    assert [each["column"] for each in done.json["columns"] if each["features"]] == ["animal"]

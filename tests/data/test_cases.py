@@ -163,7 +163,7 @@ def test_texts_need_no_header_if_the_training_file_had_none(read):
         ("# Made today, by me\n# from notes\nx,t\n1,a\n2,b\n", ["x"]),
         ("# x,t\n1,a\n2,b\n", ["x"]),
         ("#,x,t\n7,1,a\n8,2,b\n", ["#", "x"]),
-        ('"x","t"\n"r1",1,"a"\n"r2",2,"b"\n', ["column 1", "x"]),
+        ('"x","t"\n"1",1,"a"\n"2",2,"b"\n', ["column 1", "x"]),
         ('x,t\nAge,Topic\n"{""ImportId"":""Q1""}","{""ImportId"":""Q2""}"\n1,a\n2,b\n', ["x"]),
         ("x,t\n,Response\n1,a\n2,b\n", ["x"]),
     ],

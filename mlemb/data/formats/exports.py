@@ -27,15 +27,16 @@ def _label_studio_tasks(grid: Grid, expected: set[str]) -> Grid | None:
     """Label Studio's JSON, with or without annotations. Predictions and drafts are no answers."""
     own = {name: name[5:] for name in grid.names if name.startswith("data.")}
     key = next((name for name in ("annotations", "completions") if name in grid.names), None)
-    is_tasks = key or grid.names == _matching(_TASK, grid.names) or expected & {*own.values()}
-    if grid.frame is None or not own or not is_tasks or expected.intersection(map(fold, own)):
+    others = [] if key else [name for name in grid.names if not re.fullmatch(_TASK, name)]
+    is_tasks = not others or expected.intersection(map(fold, own.values()))
+    if grid.frame is None or not own or not is_tasks or expected & {*map(fold, own), key}:
         return None
     tasks = [_results(each if isinstance(each, list) else []) for each in grid.frame.get(key, ())]
     questions = dict.fromkeys((name for task in tasks for each in task for name in each), "")
     answers = {q: [[as_text(each.get(q)) for each in task] for task in tasks] for q in questions}
-    frame = grid.frame[list(own)].rename(columns=own).assign(**questions)
+    frame = grid.frame[[*own, *others]].rename(columns=own).assign(**questions)
     table = as_grid(frame.assign(id=grid.frame["id"]) if "id" in grid.names else frame)
-    return replace(table, answers=answers, bookkeeping=["id"], tag_separator="")
+    return _answered(table, answers, ["id"])
 
 
 def _results(annotations: list[Any]) -> list[dict[str, Any]]:
@@ -100,11 +101,11 @@ def _argilla(grid: Grid, expected: set[str]) -> Grid | None:
             status = grid.names.index(s) if (s := f"{name}.status") in grid.names else None
             statuses = [""] * len(grid.lines) if status is None else grid.cells(status)
             answers[names[i]] = list(map(_submitted, grid.cells(i), statuses))
+    bookkeeping = _matching(_ARGILLA, names)
     for i, name in enumerate(names):
         short = re.sub(r"^(fields|metadata|vectors?)\.", "", name)
         names[i] = name if short in names or fold(name) in expected else short
-    bookkeeping = _matching(_ARGILLA, names)
-    return replace(grid, names=names, answers=answers, bookkeeping=bookkeeping, tag_separator="")
+    return _answered(replace(grid, names=names), answers, bookkeeping)
 
 
 def _submitted(responses: str, statuses: str) -> list[str]:
@@ -122,17 +123,19 @@ def _argilla_1(grid: Grid, expected: set[str]) -> Grid | None:
         "text" if "text" in grid.names and all(grid.cells(grid.names.index("text"))) else "inputs"
     )
     bookkeeping = _matching(rf"(?!{inputs}|metadata).*", grid.names)
-    return replace(grid, answers={"annotation": cells}, bookkeeping=bookkeeping, tag_separator="")
+    return _answered(grid, {"annotation": cells}, bookkeeping)
 
 
 def _doccano(grid: Grid, expected: set[str]) -> Grid | None:
     """The CSV and JSON of doccano, where an example that nobody has seen has no labels either."""
-    if not {"id", "label", "Comments"} <= set(grid.names):
+    names = set(grid.names)
+    if not ({"id", "label", "Comments"} <= names and names & {"text", "data", "filename"}):
         return None
-    cells = [["" if cell == "[]" else cell] for cell in grid.cells(grid.names.index("label"))]
-    return replace(
-        grid, answers={"label": cells}, bookkeeping=["id", "Comments"], tag_separator="#"
-    )
+    cells = grid.cells(grid.names.index("label"))
+    answers = {"label": [["" if cell == "[]" else cell] for cell in cells]}
+    # Any table may have these names, so only its own separator is taken on trust.
+    separator = "#" if re.search(r"\w#\w", " ".join(cells)) else None
+    return replace(grid, answers=answers, bookkeeping=["id", "Comments"], tag_separator=separator)
 
 
 def _spacy(grid: Grid, expected: set[str]) -> Grid | None:
@@ -175,6 +178,12 @@ def class_labels(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
     return {
         k: list(map(str, v["names"])) for k, v in kinds.items() if v.get("_type") == "ClassLabel"
     }
+
+
+def _answered(grid: Grid, answers: dict[str, list[list[str]]], bookkeeping: list[str]) -> Grid:
+    """A tool's plain answer is one tag. Without answers, any tags are the user's own."""
+    separator = "" if answers else None
+    return replace(grid, answers=answers, bookkeeping=bookkeeping, tag_separator=separator)
 
 
 def _matching(pattern: str, names: list[str]) -> list[str]:

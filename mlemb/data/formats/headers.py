@@ -27,14 +27,17 @@ def find(sample: list[Row], options: Options) -> Row:
     if options.header == 0 or (was_bare and not _matches(rows[0], expected)):
         return sample[0][0] - 1, [""] * len(rows[0])
     for (_, upper), (line, lower) in pairwise(sample[:4]):
-        if names := _of_two_rows(upper, lower):
+        names = _of_two_rows(upper, lower)
+        is_marked = not set(_NO_NAME[1:]).isdisjoint(lower)
+        if names and (is_marked or _matches(names, expected) >= _matches(upper, expected)):
             return line, names
     if len(rows) > 2 and rows[2][0].startswith('{"ImportId"'):  # Qualtrics writes three rows.
         return sample[2][0], rows[0]
     at = _find_header(sample, expected)
     line, header = sample[at]
     body = [cells for cells in rows[at + 1 :] if cells != header]
-    if any(all(map(_URI.match, cells)) for cells in zip(header, *body[:1], strict=False)):
+    has_uris = any(all(map(_URI.match, cells)) for cells in zip(header, *body[:1], strict=False))
+    if has_uris and not _matches(header, expected):
         return line - 1, [""] * len(header)
     columns = zip(*body, strict=False)
     if body and (_looks_like_data(header, body[0]) or any(map(_holds_tags, header, columns))):
@@ -69,7 +72,7 @@ def _of_two_rows(upper: list[str], lower: list[str]) -> list[str] | None:
     has_options = any(below and not above for above, below in pairs) and _is_all_words(lower)
     first = next(pair for pair in [*pairs, ("", "?")] if any(pair))
     is_headed = first[1] in ("", first[0]) and sum(map(bool, upper)) > 1 and _is_all_words(upper)
-    if not is_headed or not (has_options or set(lower) & set(_NO_NAME[1:])):
+    if not is_headed or not (has_options or set(lower) <= set(_NO_NAME)):
         return None
     names, heading = [], ""
     for above, below in pairs:
@@ -88,9 +91,17 @@ def _from_the_right(header: list[str], body: list[list[str]]) -> list[str]:
     before, last = ({cells[i] for cells in body} for i in (-2, -1))
     if last == {""} or (before & last and _is_all_words(last)):  # Or else a row's second tag.
         return header
-    if not header[-1] and "" not in last:
-        warn("the last column has no name; if it is the first that has none, move the names right")
-    return ["", *header] if header[-1] else header
+    if not header[-1]:
+        if "" not in last:
+            warn("the last column has no name; if it is the first, move the names right")
+        return header
+    # Row names stand out by counting the rows, or as the only words.
+    is_counted = [cells[0] for cells in body] == [str(i + 1) for i in range(len(body))]
+    are_numbers = [all(map(NUMBER.fullmatch, column)) for column in zip(*body, strict=True)]
+    is_id = re.search(r"(?i)(^|[\W_])(id|no?|nr|row|index)$", header[0])
+    if not ((is_counted and not is_id) or (all(are_numbers[1:]) and not are_numbers[0])):
+        warn("one column has no name, and is taken to be the first; if it is the last, name it")
+    return ["", *header]
 
 
 def _find_header(sample: list[Row], expected: set[str]) -> int:

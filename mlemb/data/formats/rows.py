@@ -70,14 +70,15 @@ def _fitted(
     with suppress(DataError):  # The labels may be in another file.
         ends_in_tags = options.label_columns(names[:named]) in (None, [], [named - 1])
     tails = [list(filter(None, cells[named - 1 :])) for *_, cells in first]
-    alone = {tail[0] for tail in tails if len(tail) == 1 and value(tail[0]) is None}
+    first_tags = {tail[0] for tail in tails if tail and value(tail[0]) is None}
+    alone = first_tags & {tail[0] for tail in tails if len(tail) == 1}
 
     def goes_on(cells: list[str]) -> bool:
         """A note in an unnamed column, or an unquoted separator in a text, gives no such tags."""
         if not ends_in_tags or len(tail := list(filter(None, cells[named - 1 :]))) < 2:
             return False
-        if not any(cells[width:]):
-            return tail[0] in alone and not alone.isdisjoint(tail[1:])
+        if not any(cells[width:]):  # A spreadsheet has padded the header.
+            return options.label_form == "tags" or not first_tags.isdisjoint(tail[1:])
         are_words = len(tail) > 2 and all(" " not in tag and value(tag) is None for tag in tail)
         return tail[0] in alone or are_words or options.label_form == "tags"
 

@@ -16,9 +16,11 @@ from mlemb.data.grid import Grid
 from mlemb.data.labels import indicators, tags
 from mlemb.data.labels.tags import Read
 from mlemb.data.options import Options
-from mlemb.data.selection import locate
+from mlemb.data.selection import MISSING, fold, locate
 
-_LEVELS = re.compile(r"(.*(level|lvl|tier)[ _]?\d\n)+|(.+)\nsub[ _-]?\3\n(.*\n)*", re.IGNORECASE)
+_LEVELS = re.compile(
+    r"((.*(?:level|lvl|tier)|l)[ _]?\d\n)+|(.+)\nsub[ _-]?\3\n(.*\n)*", re.IGNORECASE
+)
 _MOST_ANSWERS = 50
 
 
@@ -53,7 +55,8 @@ def read(grid: Grid, chosen: list[int], options: Options) -> Read:
 
 
 def _path(row: tuple[str, ...]) -> str:
-    steps = list(filter(None, row))
+    """The levels as one cell. Below the top, a mark such as ``NA`` is an empty level."""
+    steps = list(filter(None, [row[0], *(step for step in row[1:] if fold(step) not in MISSING)]))
     return json.dumps({"taxonomy": [steps]}) if steps and row[0] != "?" else row[0]
 
 
@@ -72,13 +75,15 @@ def _column(grid: Grid, position: int, options: Options, known: Sequence[str] = 
     else:
         is_exported = name in grid.answers or name in grid.classes
         form = options.label_form or ("tags" if is_exported else None)
-        own, known = (
-            replace(options, labels=name, label_form=form),
-            known or grid.classes.get(name, ()),
-        )
-        found = tags.read([cells], where, own, grid.tag_separator, known)
+        own = replace(options, labels=name, label_form=form)
+        declared = known or grid.classes.get(name, ())
+        found = tags.read([cells], where, own, grid.tag_separator, declared)
         if not found.names and not options.like:
             raise DataError(f"column {show(name)} holds no tags")
+        has_scores = is_exported or "cell_form" in found.layout
+        if options.threshold is not None and not (has_scores or options.like):
+            problem = f" does not apply: {show(name)} holds no scores, such as a::0.9,b::0.4"
+            raise DataError(Option("threshold"), problem)
         found.layout.update(tag_column=name, more_tags=[])
     return found if len(cells) == len(answers) else found._replace(Y=_vote(found.Y, rows, options))
 
@@ -157,6 +162,8 @@ def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Optio
     is_scored = are_numbers and options.threshold is not None
     if is_scored or not filled or any(indicators.is_indicator(each, True) for each in filled):
         return "indicators"
+    if any(map(indicators.is_mostly_indicator, columns)) and not are_numbers:
+        return "indicators"  # Which names the stray cell.
     is_packed = all(sorted(row, key=not_) == list(row) for row in rows)
     are_named = _LEVELS.fullmatch("\n".join([*names, ""]))
     if is_packed and (are_named or (not are_numbers and _is_tree(rows))):

@@ -1,6 +1,7 @@
 """Labels that are stated one by one: as yes and no, as marks, or as scores."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ Where = Callable[[int, int], str]
 
 _NO_LABEL = ("; if the column is no label, leave it out with ", Option("drop"))
 _MARKS = ("x", "×", "✓", "✔", "☑")
+# REDCap and LimeSurvey write their boxes in words.
+_BOXES = {"checked": 1.0, "unchecked": 0.0, "not selected": 0.0}
+_WORDS = _BOXES | dict.fromkeys(_MARKS, 1.0)
 _NUMERAL = re.compile(r"[-+−]?[\d.,]{1,30}(e[-+]?\d+)? ?%?")
 _MEANINGS = {"no": 0.0, "yes": 1.0, "unknown": np.nan}
 
@@ -25,8 +29,8 @@ def value(cell: str) -> float | None:
     """The number that a cell states, NaN if it is blank, or None if it is another word."""
     if (word := fold(cell)) in MISSING:
         return np.nan
-    if word.isalpha() or word in _MARKS:
-        return 1.0 if word in _MARKS else TRUTH.get(word)
+    if word.isalpha() or word in _WORDS:
+        return _WORDS.get(word, TRUTH.get(word))
     return read_number(word.replace(",", "."), ".") if _NUMERAL.fullmatch(word) else None
 
 
@@ -37,6 +41,12 @@ def is_indicator(cells: Iterable[str], scores: bool = False) -> bool:
         return False
     values = map(value, words)
     return all(v is not None and (v in (-1, 0, 1) or (scores and 0 < v < 1)) for v in values)
+
+
+def is_mostly_indicator(cells: Sequence[str]) -> bool:
+    """Whether yes and no make up most of a column's filled cells."""
+    counts = Counter(filter(None, cells))
+    return 2 * sum(n for cell, n in counts.items() if value(cell) in (0, 1)) > counts.total()
 
 
 def read(columns: Sequence[Sequence[str]], where: Where, options: Options) -> np.ndarray:

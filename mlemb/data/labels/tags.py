@@ -17,7 +17,7 @@ from mlemb.data.labels.indicators import Where
 from mlemb.data.options import Options
 from mlemb.data.selection import MISSING, fold, unguarded
 
-_SCORED = r"([^\s,;|:][^,;|]*?)::?([01](?:\.\d+)?)(?:[\s,;|]+|$)"
+_SCORED = r"([^\s,;|:][^,;|]*?) ?(?:::?|=) ?({})(?:[\s,;|]+|$)"
 
 
 class Read(NamedTuple):
@@ -71,10 +71,8 @@ def _parse(
     places: dict[str, tuple[int, int]], where: Where, options: Options, separator: str | None
 ) -> tuple[dict[str, Any], str | None]:
     """The tags or scores of each cell, and the separator if any cell is plain text."""
-    if options.label_form is None and all(re.fullmatch(f"(?>{_SCORED})+", c) for c in places):
-        scores = {cell: dict(re.findall(_SCORED, cell)) for cell in places}
-        if any("." in score for each in scores.values() for score in each.values()):
-            return scores, None
+    if scores := _scored(places, options):
+        return scores, None
     parsed: dict[str, Any] = dict.fromkeys(places)
     for cell in places:
         if separator != "" or re.match(r"""[\[{]+["'\]]""", cell):
@@ -91,6 +89,16 @@ def _parse(
     if options.minus_one is None and _are_padded(list(parsed.values()), options):
         parsed = {cell: [tag for tag in tags if tag[0] != "-"] for cell, tags in parsed.items()}
     return parsed, separator if plain and separator else options.tag_separator
+
+
+def _scored(distinct: Collection[str], options: Options) -> dict[str, dict[str, str]]:
+    """The scores in cells such as ``a::0.9``. Only a threshold makes one of the 3 in ``a:3``."""
+    is_asked = options.threshold is not None
+    item = _SCORED.format(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?%?" if is_asked else r"[01](?:\.\d+)?")
+    if options.label_form or not all(re.fullmatch(f"(?>{item})+", cell) for cell in distinct):
+        return {}
+    scores = {cell: dict(re.findall(item, cell)) for cell in distinct}
+    return scores if is_asked or "." in "".join(chain(*map(dict.values, scores.values()))) else {}
 
 
 def _lineages(tags: set[str], options: Options) -> tuple[dict[str, list[str]], dict[str, str]]:
@@ -194,7 +202,7 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
         return Read(zero_labels(len(column), 0), [], {"listed_labels": True})
     # A writer that states its noes, as spaCy does, leaves out only what it does not know.
     states_noes = 0 in scores.values() and any(cell[-1] in "}])" for cell in rows)
-    rows |= {"": {}} if options.blank is None and all(c[-1].isdigit() for c in rows) else {}
+    rows |= {"": {}} if options.blank is None and all(c[-1] not in "}])" for c in rows) else {}
     absent = "" if states_noes else "0"
     columns = [[rows.get(c, {name: c}).get(name, absent) for c in column] for name in names]
     Y = indicators.read(columns, lambda row, _: where(row, 0), options)
