@@ -257,6 +257,28 @@ def text_hidden_states(measured: Measured) -> str:
 
 
 @_table
+def pretrained_agreement(measured: Measured) -> str:
+    """Each pretrained model's difference from its own library."""
+    return _render(
+        measured.rows("pretrained_agreement").set_index("model")[["error"]].map("{:.1e}".format)
+    )
+
+
+@_table
+def image_scenes(measured: Measured) -> str:
+    """The costs on the scenes."""
+    runs = measured.rows("image_scenes").groupby(["cost", "method"], sort=False)["test"]
+    return _wide(runs.mean().combine(runs.sem(), tables.mean_and_error), "method")
+
+
+@_table
+def serving_agreement(measured: Measured) -> str:
+    """Each export beside its estimator, by batch size."""
+    rows = measured.rows("serving_agreement").set_index(["export", "batch"])
+    return _render(rows.rename(columns={"ms_per_row": "ms a row"}).map(_three_digits))
+
+
+@_table
 def text_step_time(measured: Measured) -> str:
     """A fine-tuning step beside PyTorch's, in each precision."""
     rows = measured.rows("text_step_time").set_index("dtype")
@@ -309,7 +331,8 @@ def shares(measured: Measured) -> str:
 @_table
 def plain(measured: Measured, name: str, *keys: str) -> str:
     """A result file as it is."""
-    return _render(measured.rows(name).set_index(list(keys)).map(_three_digits))
+    rows = measured.rows(name).set_index(list(keys))
+    return _render(rows.map(_three_digits, na_action="ignore").fillna(""))
 
 
 @_table
