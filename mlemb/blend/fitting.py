@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
 
 from mlemb.blend import proposing, sets, stacking
 from mlemb.blend.calibration import Calibration, evened
@@ -130,7 +131,8 @@ def combine(seed: int, plan: Plan, sample: Sample, evidence: Evidence) -> Fitted
         stack = stack.replace(regression=regression)
         indices = np.indices(logits.shape, np.int32)[1]
     calibration = Calibration(sample.positions[held_out], indices, logits, labels, weights)
-    joint, gain = sets.fit(calibration, sample if plan.boosts_sets else None)
+    with threadpool_limits(1, "blas"):  # Its products are too small to share out.
+        joint, gain = sets.fit(calibration, sample if plan.boosts_sets else None)
     open_joint = None
     if pairs is not None and (names := members[PROPOSERS].names):
         stack = proposing.with_names(seed, stack, names, pairs, sample)

@@ -11,6 +11,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from mlemb.functional.sparse import Features
 from mlemb.members import kernel_fitting
 from mlemb.members.base import HostMember, as_evidence, floor_of
+from mlemb.members.kernel_fitting import side_by_side
 from mlemb.members.landmarks import MOST_LANDMARKS, basis_of
 from mlemb.members.rows import Sample, as_matrix
 from mlemb.methods import kernel_ridge
@@ -60,7 +61,8 @@ class Kernel(HostMember):
         sample = sample.replace(X=as_matrix(sample.X), labels=targets, groups=groups)
         rows, kernels = np.flatnonzero(sample.fold >= 0), self._kernels(sample)
         basis = basis_of(sample, self.keep_rows, self.n_landmarks)
-        models, found = zip(*(kernel_fitting.fit(sample, basis, rows, **k) for k in kernels))  # noqa: B905
+        fits = side_by_side(lambda each: kernel_fitting.fit(sample, basis, rows, **each), kernels)
+        models, found = zip(*fits, strict=True)
         if "scales" in kernels[-1]:
             found = *found[:-2], *[np.where(groups[rows, None] % 2, found[-1], found[-2])] * 2
         floor, shift = floor_of(prior), _shift_of_mean(sample, rows)
@@ -82,8 +84,9 @@ class Kernel(HostMember):
             return [*kernels, {"gammas": [_MIDDLE]}]
         if not sp.issparse(X) and np.mean(X != 0) > 0.5:
             kernels.append({"gammas": [_MANHATTAN], "manhattan": True})
-        halves = (sample.take(sample.groups % 2 != half) for half in range(2))
-        return kernels + [{"gammas": [_MIDDLE], "scales": _relevance(half)} for half in halves]
+        halves = [sample.take(sample.groups % 2 != half) for half in range(2)]
+        scales = side_by_side(_relevance, halves)
+        return kernels + [{"gammas": [_MIDDLE], "scales": each} for each in scales]
 
 
 def _shift_of_mean(sample: Sample, rows: np.ndarray) -> np.ndarray:

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from joblib import Parallel, delayed
 from sklearn.metrics import pairwise_distances
+from threadpoolctl import threadpool_limits
 
 from mlemb.members.landmarks import Basis
 from mlemb.members.rows import Sample, as_rows
@@ -64,7 +66,7 @@ def fit(
         root = _root(np.exp(-gamma / unit * among))
         return _ridge(some, lambda rows: root[rows], np.arange(0))[-1]
 
-    gamma = min(gammas, key=error) if len(gammas) > 1 else gammas[0]
+    gamma = gammas[np.argmin(side_by_side(error, gammas)) if len(gammas) > 1 else 0]
     inner = np.exp(-gamma / unit * distances(points, points))
     whiten = scipy.linalg.solve_triangular(
         _root(inner), np.eye(len(inner), dtype="f"), lower=True
@@ -85,6 +87,14 @@ def fit(
     kept = pad_rows(as_rows(points), room), pad_rows(coefficients, room)
     numbers = intercept, np.float32(gamma / unit), np.float32(penalty)
     return Model(*kept, *numbers, manhattan, scales, columns, slopes), left_out
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """A thread for each small fit. Those of NumPy's and SciPy's BLAS would wait for each other."""
+    if len(items) == 1:
+        return [function(items[0])]
+    with threadpool_limits(1, "blas"):
+        return Parallel(-1, prefer="threads")(map(delayed(function), items))
 
 
 def _root(kernel: np.ndarray) -> np.ndarray:

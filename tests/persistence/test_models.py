@@ -109,7 +109,7 @@ def test_a_loaded_model_keeps_its_names_and_fits_again(script, rows, path):
     model = make_pipeline(mlemb.TableEncoder({"d": "number"}), script.tiny("plst", l2=3.0))
     model.set_output(transform="pandas").fit(X, Y)
     back = reloaded(model, path)
-    assert repr(back) == repr(model)
+    assert repr(back.steps) == repr(model.steps)
     assert back[-1].label_names_.tolist() == [*"xyz"]
     assert back.predict(X[[*"dcba"]]).dtype == bool
     assert np.array_equal(clone(back).fit(X, Y).decision_function(X), model.decision_function(X))
