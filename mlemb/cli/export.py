@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE", help="NAME.onnx or NAME.stablehlo")
-    add("--top-k", type=shared.count, metavar="K", help="give only each row's K best labels")
+    add("--top-k", type=shared.count, metavar="K", help="score and predict among each row's K best")
     options.add(parser, "model --cost --json --plugin")
 
 

@@ -115,7 +115,10 @@ def _as_rows(X: Any) -> Any:
 def _like(row: Any, X: Any) -> Any:
     """The row in the form of ``X``, with a length of 1."""
     if isinstance(X, pd.DataFrame):
-        row = pd.DataFrame([row]) if isinstance(row, pd.Series | dict) else as_frame(row)
+        if isinstance(given := row, pd.Series | dict):
+            row = pd.DataFrame([given])
+            row.attrs = getattr(given, "attrs", {})  # They say where its images are.
+        row = as_frame(row)
         if not isinstance(row, pd.DataFrame):
             raise ValueError("X is a table, so row must be a table of one row, a Series or a dict.")
     elif X.ndim == 1:

@@ -19,6 +19,7 @@ from mlemb.experiments import protocols
 from mlemb.experiments.description import Experiment, Method, require_distinct
 from mlemb.experiments.identity import UNVERSIONED, describe, digest
 from mlemb.experiments.measures import Measure, measures_of
+from mlemb.features.images import contents
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.functional import costs
 from mlemb.rules import Rules
@@ -83,6 +84,7 @@ class Run:
         is_raw = isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and np.isnan(X.min()))
         is_pipeline = isinstance(self.variant.estimator, Pipeline)
         encoder = TableEncoder(keep_text=reads_text(self.variant.estimator))
+        encoder.keep_images = getattr(self.variant.estimator, "image_model", None) is not None
         return encoder if is_raw and not is_pipeline else None
 
     def training_labels(self) -> np.ndarray:
@@ -132,7 +134,8 @@ def plan(experiment: Experiment, token: str | None = None) -> list[list[Run]]:
         if not wanted:
             continue
         data = protocols.load_data(source)
-        checksum = digest([data.X, data.Y])
+        has_images = any(any(named_like(v[0].estimator, "image_model").values()) for v in wanted)
+        checksum = digest([data.X, data.Y, *(contents(data.X) if has_images else [])])
         splits = {
             number: protocols.make_split(data, experiment.protocol, number, experiment.n_folds)
             for number in experiment.split_numbers

@@ -19,7 +19,8 @@ def check(program: Program, about: dict[str, Any], run: Callable[[dict], Any]) -
     rows, estimator = generated_rows(program), program.estimator
     with warnings.catch_warnings(action="ignore"):
         # These cells are what the reader of a file gives, and not what it takes.
-        found = run(Encoder(about | {"numeric_columns": []})(rows))
+        as_read = {"numeric_columns": [], "column_names": about["keys"]}
+        found = run(Encoder(about | as_read)(rows))
         X = program.as_table(rows) if program.columns else rows
         X = X if program.table is None else program.table.transform(X)
         labels = estimator.predict(X, **({} if program.cost is None else {"cost": program.cost}))

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,8 @@ def _stablehlo(program: Program, about: dict[str, Any]) -> tuple[bytes, Callable
     def predict(*arrays: Any) -> Any:
         rows = dict(zip(about["inputs"], arrays, strict=True))
         if "blanks" in rows:
-            both = jax.vmap(program), jax.vmap(program.without_blanks)
+            # Under vmap every row would pay for the draws that fill in a blank.
+            both = partial(jax.lax.map, program), jax.vmap(program.without_blanks)
             outputs = jax.lax.cond(rows["blanks"].any(), *both, rows)
         else:
             outputs = jax.vmap(program)(rows)

@@ -119,17 +119,24 @@ class Program:
         """The names of the labels and the columns, and all that ``serving.Encoder`` needs."""
         layout, inputs = getattr(self.estimator, "layout_", {}), self.inputs()
         names = getattr(self.estimator, "feature_names_in_", layout.get("feature_names", []))
-        names = [column.name for column in getattr(self.table, "columns_", self.columns)] or names
+        keys = [column.name for column in getattr(self.table, "columns_", self.columns)]
+        # An encoder that saw a file as an array has only numbered its columns.
+        is_numbered = len(names) == len(keys) and not hasattr(self.table, "feature_names_in_")
+        names = names if not keys or (self.table and is_numbered) else keys
+        numbers = [c for c in self.columns if isinstance(c, columns.Number)]
+        plain = [c.name for c in numbers if c.decimal == "." and not c.unit]
         tokenizer = pretrained.tokenizer(self.estimator.fit_)
         return {
             "format": FORMAT,
             "label_names": self.estimator._label_names,
             "column_names": [*map(str, names)],
+            "keys": keys,
             "inputs": [*inputs],
             "dtype": next(iter(inputs.values())).dtype.name,
             "encodings": [(type(c).__name__, _plain_fields(c)) for c in self.columns],
-            "numeric_columns": layout.get("numeric_columns", []),
-            "decimal": layout.get("decimal") or ".",
+            "numeric_columns": layout.get("numeric_columns", plain),
+            "decimal": layout.get("decimal"),
+            "separator": layout.get("separator"),
             "n_buckets": getattr(self._features, "n_buckets", 0),
             "tokenizer": tokenizer and _plain_fields(tokenizer),
             "averaged_if_blank": self._averaged,

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from mlemb.data.errors import DataError, Option
 from mlemb.pretrained import packing
 from mlemb.pretrained.image_model import ImageModel
 from mlemb.pretrained.pixels import checked
@@ -62,11 +63,21 @@ def located(cells: Any) -> np.ndarray:
     return np.fromiter(map(locate, cells), object)[:, None]
 
 
+def contents(X: Any) -> list[str]:
+    """A digest of each image in a table, since its file may change under the same name."""
+    columns = [cells for _, cells in X.items() if are_images(cells)] if hasattr(X, "iloc") else []
+    return [each.hex() for cells in columns for each in checked(located(cells)[:, 0])[1]]
+
+
 def embeddings(
     model: ImageModel, images: np.ndarray, verbose: Any, index: Any = None
 ) -> np.ndarray:
     """The vectors of each row's images, side by side. The latest are kept, by their content."""
-    columns = [checked(column, verbose, index) for column in images.T]
+    try:
+        columns = [checked(column, verbose, index) for column in images.T]
+    except DataError as error:
+        advice = ("; to do without a column, name it in ", Option("drop")) * (images.shape[1] > 1)
+        raise DataError(*error.args, *advice) from None
     keys = [(model.checksum, digest) for _, digests in columns for digest in digests]
     found: dict[Any, Any] = {key: _KEPT.get(key) for key in keys}
     new = {key: at for at, key in enumerate(keys) if found[key] is None}

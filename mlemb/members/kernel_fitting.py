@@ -66,7 +66,7 @@ def fit(
         root = _root(np.exp(-gamma / unit * among))
         return _ridge(some, lambda rows: root[rows], np.arange(0))[-1]
 
-    gamma = gammas[np.argmin(side_by_side(error, gammas)) if len(gammas) > 1 else 0]
+    gamma = gammas[int(np.argmin(side_by_side(error, gammas))) if len(gammas) > 1 else 0]
     inner = np.exp(-gamma / unit * distances(points, points))
     whiten = scipy.linalg.solve_triangular(
         _root(inner), np.eye(len(inner), dtype="f"), lower=True

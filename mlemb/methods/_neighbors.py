@@ -121,4 +121,4 @@ def _nearest(X: sp.csr_array, rows: np.ndarray, finalists: np.ndarray, k: int) -
     distances[(np.diff(finalists, prepend=-1) == 0) | (finalists == rows[:, None])] = np.inf
     order = np.argsort(distances, kind="stable")[:, :k]
     indices = np.take_along_axis(np.maximum(finalists, 0), order, 1).astype(np.int32)
-    return Neighbors(np.take_along_axis(distances, order, 1), indices)
+    return Neighbors._make((np.take_along_axis(distances, order, 1), indices))

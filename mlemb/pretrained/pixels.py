@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,9 @@ from mlemb.pretrained.packing import progress_bar
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")
 # A thinner image would be huge once its short side had the model's size.
 _MOST_ELONGATED = 1000
+_ORIENTATION, _PHOTOMETRIC = 274, 262
+_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
+_TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _THREADS, _LISTED = min(os.cpu_count() or 1, 8), 5
 
 
@@ -105,21 +108,25 @@ def _opened(source: Any) -> Iterator[Any]:
     """An image of a tolerable size, which is not decoded yet."""
     from PIL import Image
 
-    image: Any
-    if is_file := isinstance(source, str | os.PathLike) and source != "":
-        if not Path(source).is_file():
-            is_address = "://" in os.fspath(source)
-            raise ValueError("addresses are never fetched" if is_address else "no such file")
-        image = Image.open(
-            source, formats=[*{*_FORMATS} & {*Image.registered_extensions().values()}]
-        )
-    elif isinstance(source, np.ndarray):
-        if source.dtype not in (np.uint8, np.uint16) or source.ndim < 2:
-            raise ValueError(f"pixels must be rows of uint8, not {source.dtype} {source.shape}")
-        image = Image.fromarray(source)
-    elif not isinstance(image := source, Image.Image):
-        raise ValueError(f"{source!r:.60} is neither an image nor a file's name")
-    try:
+    with ExitStack() as stack:
+        image: Any = source
+        if isinstance(source, str | os.PathLike) and source != "":
+            if not Path(source).is_file():
+                is_address = "://" in os.fspath(source)
+                raise ValueError("addresses are never fetched" if is_address else "no such file")
+            # Given a path, Pillow scrambles a TIFF that is turned and not compressed.
+            file = stack.enter_context(Path(source).open("rb"))
+            formats = [*{*_FORMATS} & {*Image.registered_extensions().values()}]
+            try:
+                image = Image.open(file, formats=formats)
+            except Image.UnidentifiedImageError:
+                raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
+        elif isinstance(source, np.ndarray):
+            if source.dtype not in (np.uint8, np.uint16) or source.ndim < 2:
+                raise ValueError(f"pixels must be rows of uint8, not {source.dtype} {source.shape}")
+            image = Image.fromarray(source)
+        elif not isinstance(source, Image.Image):
+            raise ValueError(f"{source!r:.60} is neither an image nor a file's name")
         (short, long), most = sorted(image.size), Image.MAX_IMAGE_PIXELS or np.inf
         if short * long > most or long >= _MOST_ELONGATED * short:
             raise ValueError(
@@ -127,23 +134,38 @@ def _opened(source: Any) -> Iterator[Any]:
                 f"pixels, with sides within {_MOST_ELONGATED:,} to 1"
             )
         yield image
-    finally:
-        if is_file:
-            image.close()
 
 
 def _as_shown(image: Any) -> Any:
     """A copy in RGB: upright, with 8 bits a colour, and on white where it is transparent."""
-    from PIL import Image, ImageCms, ImageOps
+    from PIL import Image, ImageCms
 
-    image = ImageOps.exif_transpose(image)
+    image.load()  # This turns a TIFF upright.
+    # ImageOps.exif_transpose also rewrites the other tags, and fails on a mistyped one.
+    turn = _TURNS.get(image.getexif().get(_ORIENTATION))
     if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion would clip all but the darkest values to white.
-        grey = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
-        image = Image.fromarray(np.nan_to_num(grey).round().clip(0, 255).astype(np.uint8))
+        image = _in_8_bits(image)
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         screen = ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
+        with suppress(ImageCms.PyCMSError):  # A viewer does without a profile that does not fit.
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    image = image.convert("RGB")
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
+def _in_8_bits(image: Any) -> Any:
+    """Deep grey. Pillow's own conversion would clip all but the darkest values to white."""
+    from PIL import Image
+
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    # Floats and 32-bit integers state no range, so it is the least usual one that holds them.
+    has_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    ranges = [2**16 - 1] if has_16_bits else [1, 255, 2**16 - 1]
+    white = next((each for each in ranges if values.max() <= 1.5 * each), values.max())
+    grey = values / white
+    if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:  # In this TIFF, 0 is white.
+        grey = 1 - grey
+    grey[values == image.info.get("transparency")] = 1
+    return Image.fromarray((255 * grey).round().clip(0, 255).astype(np.uint8))

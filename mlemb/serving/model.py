@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ FORMAT = 1
 BLOCK = 512
 """The terms of a row come in blocks of this many, so that a text may have any length."""
 _ROWS_AT_ONCE = 64
+# Where Label Studio and Argilla keep a task's own cells.
+_TOOL_PREFIX = re.compile(r"^(data|fields|metadata)\.")
 
 
 class Encoder:
@@ -60,23 +63,42 @@ class Encoder:
         return {name: found[name] for name in self.about["inputs"]}
 
     def _named(self, row: Any) -> Mapping[str, Any]:
+        """The row's cells, by the encodings' names."""
+        keys, names = self.about["keys"], self.about["column_names"]
         if hasattr(row, "keys"):
-            return row
+            found = _by_name(row, names)
+            return {
+                key: found[name] for key, name in zip(keys, names, strict=True) if name in found
+            }
         if not isinstance(row, read.LISTS) and len(self.columns) == 1:
             return {self.columns[0].name: row}
-        if not isinstance(row, read.LISTS) or len(row) != len(names := self.about["column_names"]):
-            names = [column.name for column in self.columns]
+        if not isinstance(row, read.LISTS) or len(row) != len(keys):
             raise ValueError(f"A row must be a dict with the columns {names}.")
-        return dict(zip(names, row, strict=True))
+        return dict(zip(keys, row, strict=True))
 
     def _cells(self, rows: list[Mapping[str, Any]]) -> dict[str, list]:
         """By column. One that the training file's reader took for numbers is read so again."""
-        if absent := [c.name for c in self.columns if not all(c.name in row for row in rows)]:
+        names = dict(zip(self.about["keys"], self.about["column_names"], strict=True))
+        if absent := [names[c.name] for c in self.columns if any(c.name not in r for r in rows)]:
             raise ValueError(f"A row lacks columns that were used in training: {absent}.")
         cells = {c.name: [row[c.name] for row in rows] for c in self.columns}
-        for name in cells.keys() & self.about["numeric_columns"]:
-            cells[name] = [_number(name, cell, self.about["decimal"]) for cell in cells[name]]
+        for key in cells.keys() & self.about["numeric_columns"]:
+            cells[key] = [self._number(names[key], cell) for cell in cells[key]]
         return cells
+
+    def _number(self, name: str, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        if (word := cell.strip().lower()) in read.MISSING or word in read.YES_NO:
+            return read.YES_NO.get(word)
+        known, place = self.about["decimal"], f"{cell[:40]!r} in column {name!r}"
+        usual = known or ("," if self.about["separator"] == ";" else ".")
+        number, other = (read.read_number(word, m) for m in (usual, ".,".replace(usual, "")))
+        if number is None and other is None:
+            raise ValueError(f"{place} is not a number, unlike in training.")
+        if not known and number is not None and other is not None and abs(other) < abs(number):
+            raise ValueError(f"{place} may have a decimal mark or thousands. Pass it as a number.")
+        return other if number is None else number
 
     def _numbers(self, cells: dict[str, list], n: int) -> dict[str, np.ndarray]:
         blocks = [np.zeros((n, 0))]
@@ -111,34 +133,42 @@ class Model:
         self.encode = Encoder({key: json.loads(value) for key, value in described.items()})
         self.labels: list[str] = self.encode.about["label_names"]
 
-    def predict(self, rows: Sequence[Any]) -> list[list[str]]:
-        """The names of each row's labels."""
+    def predict(self, rows: Iterable[Any]) -> list[list[str]]:
+        """The names of each row's predicted labels; for the top k, of those among them."""
         if not (found := self.outputs(rows)):
             return []
-        indices = found.get("indices", [np.arange(len(self.labels))] * len(rows))
+        indices = found.get("indices", [np.arange(len(self.labels))] * len(found["labels"]))
         pairs = zip(indices, found["labels"], strict=True)
         return [[self.labels[i] for i in own[is_predicted]] for own, is_predicted in pairs]
 
-    def outputs(self, rows: Sequence[Any]) -> dict[str, np.ndarray]:
+    def outputs(self, rows: Iterable[Any]) -> dict[str, np.ndarray]:
         """``labels`` as bools, ``probabilities`` or ``scores``, and for the top k ``indices``."""
         if isinstance(rows, str | bytes) or hasattr(rows, "keys"):
             raise ValueError("Pass a list of rows, such as [row] or table.to_dict('records').")
-        parts = [
-            self.session.run(None, self.encode(rows[start : start + _ROWS_AT_ONCE]))
-            for start in range(0, len(rows), _ROWS_AT_ONCE)
-        ]
+        rows = list(rows)
+        count = -(-len(rows) // _ROWS_AT_ONCE)
+        blocks = (rows[i * len(rows) // count : (i + 1) * len(rows) // count] for i in range(count))
+        parts = [self.session.run(None, self.encode(block)) for block in blocks]
         names = [output.name for output in self.session.get_outputs()]
         return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=False))
 
 
-def _number(name: str, cell: Any, decimal: str) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    if (word := cell.strip().lower()) in read.MISSING:
-        return None
-    if (number := read.YES_NO.get(word, read.read_number(word, decimal))) is None:
-        raise ValueError(f"{cell[:40]!r} in column {name!r} is not a number, unlike in training.")
-    return number
+def _by_name(row: Mapping[Any, Any], names: list[str]) -> dict[str, Any]:
+    """Those of the named cells that a row has. Names match as they do when a file is read."""
+    own = _flat(row)
+    if absent := [name for name in names if name not in own]:
+        loose = {read.fold(_TOOL_PREFIX.sub("", name)): cell for name, cell in own.items()}
+        loose |= {read.fold(name.lstrip("\ufeff")): cell for name, cell in own.items()}
+        own |= {name: loose[read.fold(name)] for name in absent if read.fold(name) in loose}
+    return own
+
+
+def _flat(row: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, cell in row.items():
+        name = f"{prefix}{key}"
+        flat |= _flat(cell, f"{name}.") if isinstance(cell, Mapping) else {name: cell}
+    return flat
 
 
 def _is_blank(column: Any, cells: list) -> Any:

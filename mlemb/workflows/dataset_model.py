@@ -20,9 +20,11 @@ from mlemb.estimators.any_model import label_scores, last_step, take
 from mlemb.estimators.mincost import MinCostClassifier
 from mlemb.estimators.pipeline import features_of
 from mlemb.estimators.triage import Triage
+from mlemb.features.images import located
 from mlemb.features.table_cells import is_blank
 from mlemb.features.table_encoder import TableEncoder
 from mlemb.functional.decoding.allowed import allowed_top_k
+from mlemb.pretrained.pixels import checked
 from mlemb.workflows.building import as_rules
 from mlemb.workflows.outputs import File, as_path, widest_mode
 
@@ -163,6 +165,12 @@ class DatasetModel:
             return set()
         places = zip(names, locate(names, data.feature_names), strict=True)
         return {name for name, i in places if i is not None and is_blank(data.X.iloc[:, i]).all()}
+
+    def check_images(self, data: Dataset) -> None:
+        """Refuse any image that cannot be read, before the first block is embedded."""
+        for column in self.columns():
+            if column["kind"] == "image" and column["features"] and column["column"] in data.X:
+                checked(located(data.X[column["column"]])[:, 0], index=data.X.index)
 
     def blocks(self, data: Dataset) -> list[np.ndarray]:
         """The numbers of the rows, in blocks for which an array of all labels is small."""

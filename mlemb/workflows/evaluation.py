@@ -91,6 +91,7 @@ def _predictions(
     """Each row's k best labels and their scores, and as CSR those predicted and any referred."""
     n, parts, delay = data.Y.shape[0], [], _PROGRESS_AFTER_SECONDS
     blocks = np.split(np.arange(n), range(_BLOCK_ROWS, n, _BLOCK_ROWS))
+    model.check_images(data)
     with tqdm(total=n, unit="row", delay=delay, leave=False, disable=not progress) as bar:
         for block in model.blocks(data) if model.triage else blocks:
             rows = some_rows(data, block)

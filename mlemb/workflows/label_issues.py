@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from mlemb.data.selection import select
+from mlemb.features.images import are_images
 from mlemb.workflows import inputs, outputs, tables
 from mlemb.workflows.dataset_model import labelled_rows
 from mlemb.workflows.fitting import fit_dataset, new_classifier
@@ -30,7 +31,8 @@ def issues(
     """Fit ``MinCostClassifier``, and return its ``top`` label issues.
 
     They are also written as CSV to ``output``, which may be ``"-"`` for standard output. ``id``
-    names a column to copy, which is then no feature. The other arguments are those of ``fit``.
+    names a column to copy, which is then no feature, unless it has the images. The other
+    arguments are those of ``fit``.
     """
     if output is not None:
         output = outputs.checked(output, [source, options.get("labels"), descriptions])
@@ -45,7 +47,7 @@ def issues(
     inputs.require_table(data, id=id)
     if id is not None:
         ids = data.X.iloc[:, select([id], data.feature_names)[0]].fillna("")
-        kinds[ids.name] = "skip"
+        kinds.setdefault(ids.name, "image" if image_model and are_images(ids) else "skip")
         if output is not None:
             tables.require_exact(map(str, ids), "--json")
     if progress:

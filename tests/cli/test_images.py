@@ -48,3 +48,32 @@ def test_every_command_finds_the_files_beside_its_table(run, photos, tiny_dino):
     with pytest.raises(ValueError, match="a list of images"):
         mlemb.reasons(mlemb.load("m.mlemb")[-1], "test/img/0.png", 0, ["test/img/1.png"])
     assert first["similar"][0]["given"] == 1
+
+
+def test_issues_may_name_rows_by_their_images(run, photos, tiny_dino):
+    issues = (
+        f'issues train/photos.csv --labels tags --set members=["linear"] --image-model {tiny_dino}'
+    )
+    assert "img/" in run(f"{issues} --id photo").out
+
+
+def test_a_comparison_is_made_again_if_an_image_has_changed(run, photos, tiny_dino):
+    def is_stored():
+        settings = {"image_model": str(tiny_dino), "members": ["linear"]}
+        options = {"labels": "tags", "methods": ["mincost"], "splits": [100], "settings": settings}
+        before = len([*Path("store").glob("*.json")])
+        results, _ = mlemb.experiments.compare(["train/photos.csv"], store="store", **options)
+        assert results.frame["test"].max() < 0.3
+        return len([*Path("store").glob("*.json")]) == before
+
+    assert (is_stored(), is_stored()) == (False, True)
+    shutil.copy("train/img/1.png", "train/img/0.png")
+    assert not is_stored()
+
+
+def test_reasons_for_a_series_look_in_its_folder(run, photos, tiny_dino):
+    run(f"{FIT} --image-model {tiny_dino}")
+    model = mlemb.load("m.mlemb")
+    train, test = (mlemb.data.load(f"{f}/photos.csv", labels="tags").X for f in ("train", "test"))
+    one, other = (mlemb.reasons(model, test.iloc[at], "red", train) for at in (0, [0]))
+    pd.testing.assert_frame_equal(one.features, other.features)

@@ -206,6 +206,37 @@ def test_a_service_refuses_bad_rows(exported_table, change, message):
         model.predict(change(read(exported_table / "new.csv")[20]))
 
 
+def test_a_service_finds_names_as_the_reader_does(exported_table):
+    model, row = serving.Model(exported_table / "m.onnx"), read(exported_table / "new.csv")[20]
+    rows = [row, {"id": 1, "data": row}, {f"{name.upper()} ": cell for name, cell in row.items()}]
+    first, *others = model.outputs(iter(rows))["probabilities"]
+    np.testing.assert_array_equal(others, [first] * 2)
+
+
+@pytest.mark.parametrize(
+    ("separator", "plain", "unclear"), [(";", "3,250", "3.250"), (",", "3.250", "3,250")]
+)
+def test_a_decimal_mark_that_training_never_showed(tmp_path, separator, plain, unclear):
+    table = pd.DataFrame({"kg": np.arange(60) % 9, "heavy": np.arange(60) % 9 > 4})
+    table.to_csv(tmp_path / "old.csv", sep=separator, index=False)
+    mlemb.workflows.fit(tmp_path / "old.csv", tmp_path / "m", labels="heavy", method="plst")
+    mlemb.workflows.export(tmp_path / "m", tmp_path / "m.onnx")
+    model = serving.Model(tmp_path / "m.onnx")
+    assert model.predict([{"kg": kg} for kg in (plain, "7,5", "7.5")]) == [[], *[["heavy"]] * 2]
+    with pytest.raises(ValueError, match="decimal mark or thousands"):
+        model.predict([{"kg": unclear}])
+
+
+def test_an_arff_file_keeps_its_column_names(tmp_path):
+    rows = "".join(f"{i % 9},{int(i % 9 > 4)}\n" for i in range(60))
+    (tmp_path / "a.arff").write_text(
+        f"@relation r\n@attribute kg real\n@attribute y {{0,1}}\n@data\n{rows}"
+    )
+    mlemb.workflows.fit(tmp_path / "a.arff", tmp_path / "m", labels="y", method="plst")
+    mlemb.workflows.export(tmp_path / "m", tmp_path / "m.onnx")
+    assert serving.Model(tmp_path / "m.onnx").predict([{"kg": 8}, [1]]) == [["y"], []]
+
+
 def test_an_export_holds_no_word_of_the_rows_and_gets_no_wider_permissions(exported_table, table):
     content = (exported_table / "m.onnx").read_bytes()
     assert not [word for word in " ".join(table["note"]).split()[:50] if word.encode() in content]

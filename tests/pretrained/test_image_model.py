@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 from sklearn.datasets import load_sample_image
 
 from mlemb import ImageModel
@@ -40,6 +40,8 @@ def with_holes():
         ("deep.png", (Image.fromarray(GREY * np.uint16(257)), {}), np.dstack([GREY] * 3)),
         ("deep.pgm", (Image.fromarray(GREY * np.uint16(257)), {}), np.dstack([GREY] * 3)),
         ("float.tif", (Image.fromarray(GREY / np.float32(255)), {}), np.dstack([GREY] * 3)),
+        ("counts.tif", (Image.fromarray(GREY.astype("i4")), {}), np.dstack([GREY] * 3)),
+        ("levels.tif", (Image.fromarray(GREY.astype("f4")), {}), np.dstack([GREY] * 3)),
         ("inks.tif", (Image.fromarray(RGB).convert("CMYK"), {}), RGB),
         ("turned.png", turned(), RGB),
         ("turned.tif", turned(), RGB),
@@ -57,6 +59,17 @@ def test_a_file_gives_what_a_viewer_shows(model, tmp_path, name, stored, shown):
     with Image.open(tmp_path / name) as opened:
         for found in model.preprocess([tmp_path / name, str(tmp_path / name), opened, opened]):
             np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_every_orientation_is_turned_upright(model, tmp_path, name, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    for each in {name, "a.png"}:
+        Image.fromarray(GREY).save(tmp_path / each, exif=exif)
+    with Image.open(tmp_path / "a.png") as opened:
+        expected = model.preprocess([np.asarray(ImageOps.exif_transpose(opened))])
+    np.testing.assert_array_equal(model.preprocess([tmp_path / name]), expected)
 
 
 def test_inks_go_by_their_profile(model, tmp_path):
@@ -94,8 +107,8 @@ def huge(path, side):
         ("folder.jpg", lambda path: path.mkdir(), "no such file"),
         ("cut.jpg", cut, "truncated"),
         ("cut.png", cut, "truncated"),
-        ("text.jpg", lambda path: path.write_text("<html>"), "cannot identify"),
-        ("drawing.eps", Image.fromarray(RGB).save, "cannot identify"),
+        ("text.jpg", lambda path: path.write_text("<html>"), "none of JPEG"),
+        ("drawing.eps", Image.fromarray(RGB).save, "none of JPEG"),
         ("large.png", lambda path: huge(path, 10_000), "10,000 by 10,000 pixels are past"),
         ("larger.png", lambda path: huge(path, 50_000), "exceeds limit"),
         ("thin.png", Image.new("L", (1, 9000)).save, "1 by 9,000 pixels are past"),

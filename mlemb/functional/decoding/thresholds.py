@@ -49,7 +49,8 @@ def micro_f1_threshold(
     """
     y_true, floats, known, weights = weighted_labels(y_true, scores, where, sample_weight)
     counted = known * weights[:, None]
-    return _between(*_best_cut(y_true.ravel(), floats.ravel(), counted.ravel())[:2], scores)
+    low, high, *_ = _best_cut(y_true.ravel(), floats.ravel(), counted.ravel())
+    return _between(low, high, scores)
 
 
 @on_any_mesh()
@@ -65,7 +66,8 @@ def macro_f1_thresholds(
     A label with no positive example gets a threshold above all of its scores.
     """
     y_true, floats, known, weights = weighted_labels(y_true, scores, where, sample_weight)
-    return _between(*jax.vmap(_best_cut, 1)(y_true, floats, known * weights[:, None])[:2], scores)
+    low, high, *_ = jax.vmap(_best_cut, 1)(y_true, floats, known * weights[:, None])
+    return _between(low, high, scores)
 
 
 @on_any_mesh()
