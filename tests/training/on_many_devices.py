@@ -52,9 +52,9 @@ def dual_scores(data_parallel):
 def embedding(cls, rows, Y=Y, **settings):
     model = cls(batch_size=128, dropout=0.0, random_state=0, verbose=False)
     if cls is mlemb.TSLE:
-        model.set_params(n_steps=50, learning_rate=0.05, **SMALL)
+        model.set_params(n_steps=25, learning_rate=0.1, **SMALL)
     else:
-        model.set_params(n_steps=150, learning_rate=0.01, hidden=(16,), feature_hidden=(32,))
+        model.set_params(n_steps=75, learning_rate=0.02, hidden=(16,), feature_hidden=(32,))
     return model.set_params(**settings).fit(X[rows], Y[rows])
 
 
