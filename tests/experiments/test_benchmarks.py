@@ -82,8 +82,9 @@ def test_every_config_fills_its_part_of_the_page(toy, tmp_path, benchmarks):
     timed = ("fit_time", "speed", "scale", "waits", "many_labels", "sizes")
     for name in (*timed, "encoders", "streaming", "shares", "ablation", "positive_only"):
         shutil.copy(FOLDER / "results" / f"{name}.csv", tmp_path)
-    for file in [*FOLDER.glob("results/text*.csv"), *FOLDER.glob("results/label_vectors*.csv")]:
-        shutil.copy(file, tmp_path)
+    for kind in ("text", "label_vectors", "image", "serving", "pretrained"):
+        for file in FOLDER.glob(f"results/{kind}*.csv"):
+            shutil.copy(file, tmp_path)
     write_made_up_decisions(tmp_path, benchmarks)
     template = (FOLDER / "results.template.md").read_text("utf-8")
     page = benchmarks.page(template, benchmarks.Measured(tmp_path))

@@ -175,7 +175,8 @@ print(json.dumps([model.predict(rows), model.outputs(rows)["probabilities"].toli
 """
 
 
-def test_a_service_without_mlemb_goes_from_raw_cells_to_names(exported_table, start):
+def test_a_service_without_mlemb_goes_from_raw_cells_to_names(exported_table, table, start):
+    """One test, since each worker that took a part of it would fit and export again."""
     output, errors = start("-c", SERVICE, exported_table).communicate()
     assert not errors
     names, p = json.loads(output)
@@ -189,28 +190,36 @@ def test_a_service_without_mlemb_goes_from_raw_cells_to_names(exported_table, st
     labels = np.array(layout["label_names"])
     assert names == [labels[row == 1].tolist() for row in model[-1].predict(X, "hamming")]
 
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda row: [row | {"weight": "heavy"}], "'heavy' in column 'weight' is not a number"),
-        (lambda row: [{"weight": "1"}], "lacks columns .*'colour'"),
-        (lambda row: ["a title"], "must be a dict"),
-        (lambda row: row, "a list of rows"),
-    ],
-)
-def test_a_service_refuses_bad_rows(exported_table, change, message):
-    model = serving.Model(exported_table / "m.onnx")
-    assert model.predict([]) == []
-    with pytest.raises(ValueError, match=message):
-        model.predict(change(read(exported_table / "new.csv")[20]))
+    served, row = serving.Model(exported_table / "m.onnx"), read(exported_table / "new.csv")[20]
+    assert_names_are_found_as_the_reader_finds_them(served, row)
+    assert_bad_rows_are_refused(served, row)
+    assert_it_is_as_private_as_the_model(exported_table, table)
 
 
-def test_a_service_finds_names_as_the_reader_does(exported_table):
-    model, row = serving.Model(exported_table / "m.onnx"), read(exported_table / "new.csv")[20]
+def assert_names_are_found_as_the_reader_finds_them(model, row):
     rows = [row, {"id": 1, "data": row}, {f"{name.upper()} ": cell for name, cell in row.items()}]
     first, *others = model.outputs(iter(rows))["probabilities"]
     np.testing.assert_array_equal(others, [first] * 2)
+
+
+def assert_bad_rows_are_refused(model, row):
+    assert model.predict([]) == []
+    for rows, message in [
+        ([row | {"weight": "heavy"}], "'heavy' in column 'weight' is not a number"),
+        ([{"weight": "1"}], "lacks columns .*'colour'"),
+        (["a title"], "must be a dict"),
+        (row, "a list of rows"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(rows)
+
+
+def assert_it_is_as_private_as_the_model(folder, table):
+    content = (folder / "m.onnx").read_bytes()
+    assert not [word for word in " ".join(table["note"]).split()[:50] if word.encode() in content]
+    assert str(folder).encode() not in content
+    if os.name == "posix":
+        assert (folder / "m.onnx").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -235,14 +244,6 @@ def test_an_arff_file_keeps_its_column_names(tmp_path):
     mlemb.workflows.fit(tmp_path / "a.arff", tmp_path / "m", labels="y", method="plst")
     mlemb.workflows.export(tmp_path / "m", tmp_path / "m.onnx")
     assert serving.Model(tmp_path / "m.onnx").predict([{"kg": 8}, [1]]) == [["y"], []]
-
-
-def test_an_export_holds_no_word_of_the_rows_and_gets_no_wider_permissions(exported_table, table):
-    content = (exported_table / "m.onnx").read_bytes()
-    assert not [word for word in " ".join(table["note"]).split()[:50] if word.encode() in content]
-    assert str(exported_table).encode() not in content
-    if os.name == "posix":
-        assert (exported_table / "m.onnx").stat().st_mode & 0o777 == 0o600
 
 
 def test_words_of_a_table_and_stablehlo(table, tmp_path):

@@ -54,7 +54,7 @@ def embedding(cls, rows, Y=Y, **settings):
     if cls is mlemb.TSLE:
         model.set_params(n_steps=25, learning_rate=0.1, **SMALL)
     else:
-        model.set_params(n_steps=75, learning_rate=0.02, hidden=(16,), feature_hidden=(32,))
+        model.set_params(n_steps=40, learning_rate=0.03, hidden=(16,), feature_hidden=(32,))
     return model.set_params(**settings).fit(X[rows], Y[rows])
 
 

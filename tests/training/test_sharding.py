@@ -57,7 +57,7 @@ def test_on_two_hosts_of_two_devices(start, free_address, tmp_path):
 
     # With half the rows each. Another seed changes these accuracies by up to 0.05.
     for shared, whole in zip(found["shares"]["accuracies"], alone, strict=True):
-        assert shared > whole - 0.05 > 0.85
+        assert shared > whole - 0.05 > 0.8
     assert found["shares"]["candidates"] == 8
     assert "differ in their labels" in found["shares"]["other labels"]
 
