@@ -46,20 +46,20 @@ class Forest(HostMember):
 
     def fit(self, seed: int, sample: Sample) -> Self:
         """Grow the trees."""
-        return self._grown(seed, sample)[0]
+        return self._grown(seed, sample, np.arange(0))[0]
 
     def cross_fit(self, seed: int, sample: Sample) -> tuple[Self, np.ndarray]:
         """Grow the trees, and score each calibration row by those that never saw it."""
-        member, shares, out_of_bag = self._grown(seed, sample)
+        member, shares, out_of_bag = self._grown(seed, sample, np.flatnonzero(sample.fold >= 0))
 
         def evidence(links: sp.csr_array) -> np.ndarray:
             found = member._log_odds((links @ shares).toarray(), links.sum(1)[:, None], np)
             return found.astype(np.float32)
 
-        return member, rows.in_parts(evidence, out_of_bag[sample.fold >= 0], 4 * len(member.prior))
+        return member, rows.in_parts(evidence, out_of_bag, 4 * len(member.prior))
 
-    def _grown(self, seed: int, sample: Sample) -> tuple[Self, sp.csr_array, sp.csr_array]:
-        """Trees on bootstrap samples, their shares, and each row's leaves where it was not drawn.
+    def _grown(self, seed: int, sample: Sample, wanted: np.ndarray) -> tuple[Self, Any, Any]:
+        """Trees on bootstrap samples, their shares, and the wanted rows' leaves out of bag.
 
         Weights count in the leaves alone: a heavy row would otherwise be in every sample.
         A group is drawn as a whole.
@@ -75,7 +75,7 @@ class Forest(HostMember):
             "min_samples_leaf": int(np.clip(n // 2000, 1, 3)),
         }
         X = sample.X.toarray() if sp.issparse(sample.X) and n * p <= 2**24 else sample.X
-        X = rows.for_sklearn(ExtraTreeRegressor(), X.astype(np.float32))
+        X = rows.for_sklearn(ExtraTreeRegressor(), X.astype(np.float32, copy=False))
         by_column = X.tocsc() if sp.issparse(X) else X
         targets = np.ascontiguousarray(as_labels(targets), float)
         groups = np.arange(n) if sample.groups is None else sample.groups
@@ -87,15 +87,15 @@ class Forest(HostMember):
             counts = np.bincount(draws, minlength=n_groups)[groups]
             tree = ExtraTreeRegressor(**settings, random_state=tree_seed)
             tree.fit(by_column, targets, counts, check_input=False)
-            return tree, tree.apply(X, check_input=False), counts > 0
+            return tree, tree.apply(X, check_input=False).astype(np.int32), counts > 0
 
         seeds = np.random.default_rng(seed).integers(2**31, size=np.clip(400_000 // n, 48, 96))
         grown = Parallel(-1, prefer="threads")(map(delayed(grow), seeds))
         trees = Trees.from_sklearn([tree for tree, _, _ in grown])
         nodes, drawn = (np.column_stack([each[i] for each in grown]) for i in (1, 2))
         leaves = trees.leaf[nodes + trees.roots]
-        shape = (n, int(trees.leaf.max()) + 1)
-        in_bag = _links(leaves, drawn * sample.weights[:, None], shape)
+        n_leaves = int(trees.leaf.max()) + 1
+        in_bag = _links(leaves, drawn * sample.weights[:, None], n_leaves)
         unknown = sample.labels != sample.labels
         flags = sp.hstack([sp.csr_array(a) for a in (sample.labels == 1, unknown)])
         shares = sp.csr_array(_normalised(in_bag.T) @ flags.astype(np.float32), dtype=np.float32)
@@ -103,7 +103,7 @@ class Forest(HostMember):
         member = self.replace(
             trees=trees, prior=prior, shares=tuple(map(padded, parts)), floor=floor_of(prior)
         )
-        return member, shares, _normalised(_links(leaves, ~drawn, shape))
+        return member, shares, _normalised(_links(leaves[wanted], ~drawn[wanted], n_leaves))
 
     def evidence(self, x: Features) -> Array:  # type: ignore[override]
         """Log odds for dense or sparse rows ``[n, p]``, shape ``[n, L]``."""
@@ -127,9 +127,9 @@ class Forest(HostMember):
         return as_evidence(self.floor, estimates, xp)
 
 
-def _links(leaves: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:
+def _links(leaves: np.ndarray, weights: np.ndarray, n_leaves: int) -> sp.csr_array:
     """A ``rows x leaves`` matrix, from each row's leaf and weight in every tree."""
-    row, tree = np.nonzero(weights)
+    (row, tree), shape = np.nonzero(weights), (len(leaves), n_leaves)
     return sp.csr_array((weights[row, tree].astype(np.float32), (row, leaves[row, tree])), shape)
 
 
