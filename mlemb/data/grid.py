@@ -20,6 +20,7 @@ class Grid:
         copies: A name that repeats gets a number, as in ``a (2)``. This maps it to the first.
         tool: The labelling tool that wrote the table, if one is known by its columns.
         bookkeeping: The tool's own columns, which are no features.
+        doubtful: Those that may be a task's data, or else answers that the file does not mark.
         answers: For each of its questions and each row, a cell for every annotator.
         tag_separator: What it writes between tags, or ``""`` if plain text is always one tag.
         classes: For columns of label numbers, the labels' names.
@@ -34,6 +35,7 @@ class Grid:
     copies: dict[str, str] = field(default_factory=dict)
     tool: str | None = None
     bookkeeping: Sequence[str] = ()
+    doubtful: Sequence[str] = ()
     answers: dict[str, list[list[str]]] = field(default_factory=dict)
     tag_separator: str | None = None
     classes: dict[str, list[str]] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlemb.data import labels
 from mlemb.data.dataset import Dataset
-from mlemb.data.errors import DataError, Option, show, show_some, within
+from mlemb.data.errors import DataError, Option, show, show_some, warn, within
 from mlemb.data.formats import numerals
 from mlemb.data.grid import Grid
 from mlemb.data.labels import keys
@@ -22,6 +22,11 @@ def read_table(grid: Grid, options: Options) -> Dataset:
     found = labels.read(grid, [] if options.skips_labels else chosen, options)
     rest = sorted(set(options.features(grid.names, [*grid.bookkeeping, *grid.answers])) - {*chosen})
     names, taken = [grid.names[i] for i in rest], {*rest, *chosen}
+    doubtful = [name for name in names if name in grid.doubtful]
+    if doubtful and len(names) > 1 and not (options.like or options.columns or options.drop):
+        problem = f"the export does not say if {show_some(doubtful)} came with the tasks; if so, "
+        choice = Option("columns", selector(names, [])), ", and if annotators filled it in, "
+        warn(problem, "pass ", *choice, Option("drop", selector(doubtful, [])))
     if grid.frame is None:
         X, decimal = numerals.typed(grid, rest, options)
     else:

@@ -203,3 +203,25 @@ def test_argilla_1_29_1(rows):
     table = table.assign(inputs=[{"text": "a"}] * 3, prediction=[[{"label": "x", "score": 1}]] * 3)
     data = load(table.assign(annotation_agent="kim", prediction_agent="a", status="Validated"))
     assert (rows(data), data.feature_names) == ("11 ?? 00", ["text"])
+
+
+def annotated(**more):
+    """Twelve tasks with one annotation each, in the order of JSON-MIN's keys."""
+    data = {"text": [f"Ticket {i}" for i in range(12)], "id": range(12)}
+    bookkeeping = {"annotator": 1, "annotation_id": range(12), "lead_time": 2.5}
+    return pd.DataFrame(data | {"topic": ["a", "b", "b"] * 4} | more | bookkeeping)
+
+
+@pytest.mark.parametrize("cells", [["calm", "angry"] * 6, [f"See {i}" for i in range(11)] + [""]])
+def test_label_studios_csv_reports_a_column_that_may_be_an_answer(read, cells):
+    text = annotated(other=cells).sort_index(axis=1).to_csv(index=False)
+    with pytest.warns(UserWarning, match="pass columns='other,text'.* drop='other'"):
+        read(text, labels="topic")
+    assert read(text, labels="topic", drop="other").feature_names == ["text"]
+    data = read(text, labels="topic", columns="other,text")
+    assert read(text, like=data).feature_names == ["other", "text"]
+
+
+def test_a_written_answer_in_json_min_is_no_feature(read):
+    text = annotated(summary=[f"See {i}" for i in range(12)]).to_json(orient="records")
+    assert read(text).feature_names == ["text"]

@@ -84,3 +84,19 @@ def test_padded_ragged_tags_need_no_row_with_one_tag(read, rows):
 def test_a_missing_level_is_no_label(read):
     data = read("x,l1,l2\n5,tools,saw\n6,toys,NA\n", labels="l1,l2")
     assert data.label_names == ["saw", "tools", "toys"]
+
+
+@pytest.mark.parametrize(
+    ("top", "separator", "name"),
+    [
+        ("#,a,b", ",", "#"),
+        ("#id,a,b", ",", "#id"),
+        ("# of rooms,a,b", ",", "# of rooms"),
+        ("#source: a survey, 2020, Oslo\n#by us\nx,a,b", ",", "x"),
+        ("# x a b", " ", "x"),
+        ("# saved by NumPy\n# x a b", " ", "x"),
+    ],
+)
+def test_a_number_sign_starts_a_name_or_a_comment(read, rows, top, separator, name):
+    data = read(f"{top}\n" + "5,1,0\n7,0,1\n6,1,1\n".replace(",", separator), labels="last:2")
+    assert (data.feature_names, data.label_names, rows(data)) == ([name], ["a", "b"], "10 01 11")

@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any
 
 from mlemb.data.errors import MAX_CHARACTERS, DataError, Option, check_columns, warn
-from mlemb.data.formats.headers import Row
+from mlemb.data.formats.headers import COMMENT, Row
 from mlemb.data.formats.rows import SAMPLE_ROWS, make_grids, tidy
 from mlemb.data.grid import Grid
 from mlemb.data.options import Options
@@ -41,7 +41,7 @@ def _all_rows(pieces: Iterable[str], separator: str) -> Iterator[Row]:
     """A piece's last row may go on in the next piece, so it waits for that."""
     rest, start = "", 1
     for piece in pieces:
-        text = rest + (re.sub(r"(?m)(?<=\S) +$", "", piece) if separator == " " else piece)
+        text = rest + (_between_spaces(piece) if separator == " " else piece)
         check_columns(max(line.count(separator) for line in text.split("\n")), "columns")
         rows = _parse(text, separator, start)
         last = rows[-1][0] if rows else start + text.count("\n")
@@ -49,6 +49,11 @@ def _all_rows(pieces: Iterable[str], separator: str) -> Iterator[Row]:
         yield from _checked(text[: len(text) - len(rest)], separator, start)
         start = last
     yield from _checked(rest, separator, start)
+
+
+def _between_spaces(text: str) -> str:
+    """No field starts at the end of a line, or after the mark that NumPy puts before a header."""
+    return re.sub(r"(?m)^# +", "#\N{NO-BREAK SPACE}", re.sub(r"(?m)(?<=\S) +$", "", text))
 
 
 def _checked(text: str, separator: str, start: int) -> Iterator[Row]:
@@ -98,7 +103,7 @@ def _parse(text: str, separator: str, start: int = 1, **dialect: Any) -> list[Ro
 def _guess_separator(text: str, options: Options) -> str:
     """The separator that gives the most rows one common number of fields."""
     expected = options.expected_names
-    text = re.sub(r"\A(?:#[#\s].*\n)+(?=#)", "", text)  # The last comment may be the header.
+    text = re.sub(rf"\A(?:{COMMENT}.*\n)+(?=#)", "", text)  # The last comment may be the header.
     sample = "\n".join(text.lstrip().split("\n", 10 * SAMPLE_ROWS)[: 10 * SAMPLE_ROWS])
     if {"column 1", "column 2"} == expected and options.like.get("separator"):
         return options.like["separator"]  # Texts with no header and no labels show none.

@@ -13,7 +13,7 @@ from typing import Any
 from mlemb.data.cells import as_text, literal
 from mlemb.data.errors import parsing
 from mlemb.data.grid import Grid, as_grid
-from mlemb.data.selection import fold
+from mlemb.data.selection import NUMBER, fold
 
 _TASK = r"data\..*|id|meta\..*|predictions|project|(created|updated)_at"
 _ANNOTATION = r"id|annotat(or|ion_id)|lead_time|(created|updated)_at|agreement|history|_data_.*"
@@ -83,8 +83,18 @@ def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
         for name, cells in columns.items()
         if name not in bookkeeping and is_question(name, cells)
     }
-    table = grid.rows([rows[0] for rows in tasks.values()])
+    # The rest of the answers are written, not chosen.
+    bookkeeping += late[: own.index("annotator") - at]
+    # A task without an annotation shows which columns are its own.
+    doubtful = [name for name in late or grid.names if all(done) and _may_be_answers(columns[name])]
+    table = replace(grid.rows([rows[0] for rows in tasks.values()]), doubtful=doubtful)
     return replace(table, answers=answers, bookkeeping=bookkeeping, tag_separator="")
+
+
+def _may_be_answers(cells: list[str]) -> bool:
+    """Whether words are left out in some rows, or chosen from a few."""
+    words = [cell for cell in set(cells) if cell and not NUMBER.fullmatch(cell)]
+    return bool(words) and ("" in cells or 1 < len(words) <= len(cells) / 4)
 
 
 def _argilla(grid: Grid, expected: set[str]) -> Grid | None:

@@ -11,6 +11,9 @@ from mlemb.data.selection import NUMBER, fold
 Row = tuple[int, list[str]]
 """A line number and the cells that start on that line. A blank row has none."""
 
+COMMENT = r"#(?:#|\s(?!of\b)|\w+: )"
+"""How a comment starts, unlike ``#id``, a hashtag or ``# of rooms``."""
+
 _URI = re.compile(r"<?https?://", re.IGNORECASE)
 _NO_NAME = ("", "Response", "Open-Ended Response")  # In SurveyMonkey's second row.
 
@@ -52,7 +55,12 @@ def _matches(cells: list[str], expected: set[str]) -> int:
 
 def _without_comments(sample: list[Row], expected: set[str], has_header: bool) -> list[Row]:
     """The last of the leading comments stays if it has a row's width and no header follows."""
-    comments = list(takewhile(lambda row: re.match(r"#[#\s]", row[1][0]), sample[:-1]))
+
+    def is_comment(row: Row) -> bool:
+        is_short = len(row[1]) == 1 < len(sample[-1][1])
+        return bool(re.match("#" if is_short else COMMENT, row[1][0]))
+
+    comments = list(takewhile(is_comment, sample[:-1]))
     (_, first), *below = rest = sample[len(comments) :]
     if not comments or sum(map(bool, comments[-1][1])) < max(sum(map(bool, first)), 2):
         return rest

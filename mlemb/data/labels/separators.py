@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import chain, pairwise
 from string import punctuation
 from unicodedata import category
 
@@ -32,6 +33,8 @@ def guess(plain: dict[str, str], known: set[str], options: Options) -> str | Non
     found = [(mark, cell) for mark, cell in examples.items() if cell]
     if len(found) > 1:  # Then a line break or a tab only lays a long cell out.
         found = [(mark, cell) for mark, cell in found if not mark.isspace()] or found[:1]
+    if len(found) == 2 and found[0][0] == "," and _has_commas_within(found[1][0], bare, known):
+        found = found[1:]
     if len(found) > 1:
         (first, _), (second, cell) = found[:2]
         problem = f"tags may be separated by {first!r} or by {second!r}, as in {show(cell)}"
@@ -41,6 +44,54 @@ def guess(plain: dict[str, str], known: set[str], options: Options) -> str | Non
     if len(found) > 1 and options.label_form is None:
         _warn_of(*found[1], f"is split at {found[0][0]!r} only; to split it otherwise")
     return found[0][0] if found else _doubtful(bare, known, options)
+
+
+def rejoined(rows: dict[str, list[str]], options: Options) -> dict[str, list[str]]:
+    """Cells that were split at commas, with options such as ``Film, TV`` put together again.
+
+    A form does not quote them. A later file has those that its training file had.
+    """
+    known = set(map(fold, options.like.get("label_names", ())))
+    pairs = {pair for name in known for pair in pairwise(name.split(", ")) if {*pair} - known}
+    if not options.like and (found := _inseparable(rows)):
+        pairs = {(fold(a), fold(b)) for a, b in found}
+        if options.label_form is None:
+            problem = f"{show(', '.join(found[0]))} is read as one tag, as its parts never stand "
+            choice = Option("tag_separator", ","), ", and if not, ", Option("label_form", "tags")
+            warn(problem, "apart; if it is several, pass ", *choice)
+
+    def join(row: list[str]) -> list[str]:
+        tags = row[:1]
+        for a, b in pairwise(row):
+            tags.append(f"{tags.pop()}, {b}" if (fold(a), fold(b)) in pairs else b)
+        return tags
+
+    return {cell: join(row) for cell, row in rows.items()} if pairs else rows
+
+
+def _inseparable(rows: dict[str, list[str]]) -> list[tuple[str, str]]:
+    """Neighbours that are in many cells and only together, or of which one continues a phrase."""
+    tags = Counter(chain(*rows.values()))
+    pairs = Counter(p for cell, row in rows.items() for p in pairwise(row) if ", ".join(p) in cell)
+    firsts = {row[0] for row in rows.values() if row}
+    has_capitals, whole = not any(tag[0].islower() for tag in firsts), set(map(fold, firsts))
+    continued = Counter[str]()
+    for (a, b), count in pairs.items():
+        if has_capitals and b.split()[0].islower() and fold(b) not in whole:
+            continued[a] += count if count > 1 or " " in b else 0
+    often = max(3, len(rows) / 20)
+    return [
+        (a, b)
+        for (a, b), count in pairs.items()
+        if tags[a] == continued[a] or (tags[a] == tags[b] == count >= often and b[0].isalpha())
+    ]
+
+
+def _has_commas_within(mark: str, bare: dict[str, str], known: set[str]) -> bool:
+    """Whether another mark clearly separates tags, none of which is part of one with a comma."""
+    tags = {fold(tag) for text in bare for tag in text.split(mark)}
+    parts = {fold(part) for tag in tags if "," in tag for part in tag.split(",")}
+    return _evidence(mark, bare, known)[0] and tags.isdisjoint(parts)
 
 
 def is_punctuation(text: str) -> bool:

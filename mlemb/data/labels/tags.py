@@ -85,7 +85,9 @@ def _parse(
     if separator is None and plain:
         known = set(map(fold, chain(options.like.get("label_names", ()), *lists.values())))
         separator = separators.guess(plain, known, options)
-    parsed |= {cell: cells.split(cell, separator) for cell in plain}
+    split = {cell: cells.split(cell, separator) for cell in plain}
+    is_guessed = separator == "," and not options.tag_separator
+    parsed |= separators.rejoined(split, options) if is_guessed else split
     if options.minus_one is None and _are_padded(list(parsed.values()), options):
         parsed = {cell: [tag for tag in tags if tag[0] != "-"] for cell, tags in parsed.items()}
     return parsed, separator if plain and separator else options.tag_separator
