@@ -24,6 +24,7 @@ _JSON = json.JSONDecoder(parse_float=lambda text: text.removesuffix(".0"))
 _SHARE = re.compile(r"0(\.\d+)?|1(\.0+)?|\d(\.\d+)?e-\d+|True|False|")
 _WRAPPERS = ("choices", "taxonomy", "cats", "labels", "tags")
 _NAMES = ("uri", "name", "label", "tag", "tag_name", "title", "text", "value", "code", "id")
+_SCORES = ("score", "confidence", "probability", "value")
 ENCLOSED = re.compile(r"\([^()]*\)|\[[^][]*\]|（[^（）]*）")
 """A part of a tag in brackets, in which nothing separates."""
 BELOW = "\0"
@@ -103,6 +104,11 @@ def literal(cell: str) -> Any:
 
 
 def _tags(value: Any, cell: str) -> list[str] | dict[str, str]:
+    match value:
+        case {"labels": list(names), "scores": list(scores)}:  # As zero-shot models write them.
+            return dict(zip(map(as_text, names), map(as_text, scores), strict=False))
+        case [_, *_] if all(map(_is_scored, value)):
+            return {name: as_text(score) for name, score in value}
     if isinstance(value, dict):
         if (wrapped := _wrapped(value)) is None and not any(_is_word(value.get(k)) for k in _NAMES):
             return {str(tag): as_text(score) for tag, score in value.items()}
@@ -118,10 +124,16 @@ def _tags(value: Any, cell: str) -> list[str] | dict[str, str]:
         raise DataError(f"{show(cell)} holds neither tags nor records with a 'name' or 'label'")
     names = [as_text(record[key]) for record in records]
     # spaCy calls the score "value". A larger value than 1 is rather a label's number.
-    scores = [as_text(record.get("score", record.get("value"))) for record in records]
-    are_shares = key != "value" and all(_SHARE.fullmatch(score) for score in scores)
-    has_scores = all("score" in each or (are_shares and "value" in each) for each in records)
+    field = next((k for k in _SCORES if k != key and all(k in each for each in records)), None)
+    scores = [as_text(record.get(field)) for record in records]
+    has_scores = field and (field != "value" or all(map(_SHARE.fullmatch, scores)))
     return dict(zip(names, scores, strict=True)) if has_scores else names
+
+
+def _is_scored(pair: Any) -> bool:
+    """Whether an item is a tag and its score."""
+    is_pair = isinstance(pair, list | tuple) and len(pair) == 2 and _is_word(pair[0])
+    return is_pair and bool(_SHARE.fullmatch(as_text(pair[1])))
 
 
 def _wrapped(record: dict[Any, Any]) -> Any:

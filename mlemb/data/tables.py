@@ -19,6 +19,9 @@ from mlemb.data.selection import locate, selector
 def read_table(grid: Grid, options: Options) -> Dataset:
     """A table with its own labels."""
     chosen = _label_columns(grid, options)
+    is_keyed = options.key and (not options.like or locate([options.key], grid.names) != [None])
+    if is_keyed:
+        grid, chosen = keys.with_values(grid, chosen, options)
     found = labels.read(grid, [] if options.skips_labels else chosen, options)
     rest = sorted(set(options.features(grid.names, [*grid.bookkeeping, *grid.answers])) - {*chosen})
     names, taken = [grid.names[i] for i in rest], {*rest, *chosen}
@@ -36,8 +39,8 @@ def read_table(grid: Grid, options: Options) -> Dataset:
     layout |= {"is_fasttext": True} if grid.tool == "fastText" else {}
     data = Dataset(X, found.Y, names, found.names, layout=layout, positions=grid.positions)
     data = replace(data, rules=checked_rules(found.implies))
-    if options.key and (not options.like or locate([options.key], grid.names) != [None]):
-        return keys.merged(data, keys.read(grid, options.key))
+    if is_keyed:
+        return keys.merged(data, keys.read(grid, str(options.key)))
     if layout.get("listed_labels") and not (options.like or options.label_form or grid.tool):
         keys.warn_if_long(data)
     return data
@@ -74,8 +77,10 @@ def _label_columns(grid: Grid, options: Options) -> list[int]:
     for copy, first in grid.copies.items():
         pair = {grid.names.index(copy), grid.names.index(first)}
         if pair & set(named) and not pair & dropped:
-            problem = f"2 columns are named {show(first)}; give each its own name, or pass "
-            raise DataError(problem, Option("drop", selector([copy], [])))
+            if is_indicator(grid.cells(min(pair)), scores=True):
+                problem = f"2 columns are named {show(first)}; give each its own name, or pass "
+                raise DataError(problem, Option("drop", selector([copy], [])))
+            named = sorted({*named, *pair})
     return [i for i in named if i not in dropped]
 
 

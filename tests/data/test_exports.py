@@ -225,3 +225,15 @@ def test_label_studios_csv_reports_a_column_that_may_be_an_answer(read, cells):
 def test_a_written_answer_in_json_min_is_no_feature(read):
     text = annotated(summary=[f"See {i}" for i in range(12)]).to_json(orient="records")
     assert read(text).feature_names == ["text"]
+
+
+def test_label_studios_csv_with_an_index_and_a_tag_named_choices(read, rows):
+    table = annotated().assign(id=lambda t: t["id"] // 2, text="Hi").drop(columns="topic")
+    table["choices"] = ['{"choices": ["a", "b"]}'] * 6 + ["b"] * 6
+    assert rows(read(table.sort_index(axis=1).to_csv())) == "11 11 11 01 01 01"
+
+
+def test_a_later_file_may_have_only_the_numbers_of_a_class_label(read, rows):
+    train = load(Path(__file__).with_name("cases") / "hf_classlabel.parquet", labels="labels")
+    later = read('{"text": "p", "labels": [0, 10]}\n{"text": "q", "labels": []}\n', like=train)
+    assert rows(later) == "100000000010 000000000000"

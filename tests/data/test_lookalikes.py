@@ -73,7 +73,7 @@ def test_a_threshold_applies_to_any_scores(read, rows, cells, threshold):
 
 def test_a_threshold_is_never_ignored(read):
     with pytest.raises(DataError, match="threshold= does not apply"):
-        read("x,t\n5,a(0.9)\n6,b(0.2)\n", labels="t", threshold=0.5)
+        read("x,t\n5,a@0.9\n6,b@0.2\n", labels="t", threshold=0.5)
 
 
 def test_padded_ragged_tags_need_no_row_with_one_tag(read, rows):

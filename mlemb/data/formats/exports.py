@@ -16,7 +16,10 @@ from mlemb.data.grid import Grid, as_grid
 from mlemb.data.selection import NUMBER, fold
 
 _TASK = r"data\..*|id|meta\..*|predictions|project|(created|updated)_at"
-_ANNOTATION = r"id|annotat(or|ion_id)|lead_time|(created|updated)_at|agreement|history|_data_.*"
+_ANNOTATION = (
+    r"id|annotat(or|ion_id)|lead_time|(created|updated)_at|agreement|history|_data_.*"
+    r"|column_1|unnamed:_0"  # An index that pandas saved.
+)
 _RESULT = r"""\{.choices.:|\[\{.*\b(choices|taxonomy|rating|\w*labels)["']:"""
 _ARGILLA = (
     r"id|_server_id|status|(inserted|updated)_at|suggestions\..*|.*\.(suggestion|responses).*"

@@ -17,6 +17,8 @@ COMMENT = r"#(?:#|\s(?!of\b)|\w+: )"
 _URI = re.compile(r"<?https?://", re.IGNORECASE)
 _NO_NAME = ("", "Response", "Open-Ended Response")  # In SurveyMonkey's second row.
 
+_QUALTRICS = {("StartDate", "Start Date"), ("ResponseId", "Response ID")}
+
 
 def find(sample: list[Row], options: Options) -> Row:
     """The header's last line and its names, from a table's first rows that are not blank."""
@@ -36,6 +38,8 @@ def find(sample: list[Row], options: Options) -> Row:
             return line, names
     if len(rows) > 2 and rows[2][0].startswith('{"ImportId"'):  # Qualtrics writes three rows.
         return sample[2][0], rows[0]
+    if len(rows) > 1 and not _QUALTRICS.isdisjoint(zip(*rows[:2], strict=False)):  # Or two.
+        return sample[1][0], rows[0]
     at = _find_header(sample, expected)
     line, header = sample[at]
     body = [cells for cells in rows[at + 1 :] if cells != header]
@@ -155,6 +159,8 @@ def _holds_tags(name: str, column: Sequence[str]) -> bool:
     """Whether a would-be name is a list of numbers, or is made of the tags below it."""
     if re.fullmatch(r"\[?\d+(?:(?:[,|;] ?|::[01]\.)\d+)+\]?", name):
         return True
+    if any(f'"{name}":' in cell for cell in column):  # A key of JSON is no tag.
+        return False
     own, below = (set(re.findall(r"[^\s,|;'\"[\]]+", text)) for text in (name, " ".join(column)))
     whole = set(re.split(r"\s*[,|;'\"[\]]\s*", ",".join(column)))
     return len(below) > 1 and own <= below and bool(own & whole) and not NUMBER.fullmatch(name)

@@ -1,9 +1,13 @@
 """Files of records: JSON, JSON Lines, and fastText's lines."""
 
+import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from io import StringIO
 from itertools import chain
 from typing import Any
 
@@ -42,7 +46,8 @@ def is_fasttext(text: str, options: Options) -> bool:
 
 def read_fasttext(text: str, options: Options) -> Grid:
     """The ``text`` of each line, and its ``labels`` if any line has one."""
-    lines = [line.partition(" __comment__")[0] for line in _lines(text)]
+    lines = [line.partition(" __comment__")[0] for line in _from_columns(text) or _lines(text)]
+    _refuse_spaced_labels(lines)
     rows = [{"text": " ".join(_LABELS.sub("", s).split())} if s.strip() else None for s in lines]
     # People also join the labels by commas, or by nothing.
     words = (
@@ -55,6 +60,35 @@ def read_fasttext(text: str, options: Options) -> Grid:
         labelled = as_grid(grid.frame.assign(**{name: ""}))
         grid = replace(labelled, positions=grid.positions, answers={name: answers})
     return replace(grid, tool="fastText")
+
+
+def _from_columns(text: str) -> list[str]:
+    """The lines, if a CSV writer wrote the labels and the text as two fields. Otherwise none."""
+    for delimiter, escape in ((" ", None), (",", None), (";", None), ("\t", None), (" ", "\\")):
+        lines = []
+        with suppress(csv.Error):
+            for row in csv.reader(
+                StringIO(text), delimiter=delimiter, escapechar=escape, strict=True
+            ):
+                if row and (len(row) != 2 or all(_LABELS.sub("", cell).strip() for cell in row)):
+                    break
+                lines.append(" ".join(row))
+            else:
+                return lines
+    return []
+
+
+def _refuse_spaced_labels(lines: list[str]) -> None:
+    """A label that is always followed by the same words, and then by another, includes them."""
+    spaced = (
+        re.match(r"(?:__label__\S+ )*(__label__\S+)( [^_]+) __label__", s) for s in set(lines)
+    )
+    for (label, words), count in Counter(m.groups() for m in spaced if m).most_common(1):
+        if count > 1 and all(label + words in s for s in lines if label in s.split()):
+            raise DataError(
+                f"the label {show(label[9:] + words)} has a space, where this format starts the "
+                "text; write _ in its place, or export JSON Lines"
+            )
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -16,12 +16,13 @@ from mlemb.data.grid import Grid
 from mlemb.data.labels import indicators, tags
 from mlemb.data.labels.tags import Read
 from mlemb.data.options import Options
-from mlemb.data.selection import MISSING, fold, locate
+from mlemb.data.selection import MISSING, NUMBER, fold, locate
 
 _LEVELS = re.compile(
     r"((.*(?:level|lvl|tier)|l)[ _]?\d\n)+|(.+)\nsub[ _-]?\3\n(.*\n)*", re.IGNORECASE
 )
 _MOST_ANSWERS = 50
+_PADDING = {"-1", "-100"}
 
 
 def read(grid: Grid, chosen: list[int], options: Options) -> Read:
@@ -34,6 +35,9 @@ def read(grid: Grid, chosen: list[int], options: Options) -> Read:
     if len(chosen) == 1 and options.label_form != "levels":
         return _column(grid, chosen[0], options)
     columns = [grid.cells(i) for i in chosen]
+    is_filled_up = options.minus_one is None and not _PADDING.isdisjoint(columns[-1])
+    if is_filled_up and tags.are_padded(list(map(list, zip(*columns, strict=True))), options):
+        columns = [["" if cell in _PADDING else cell for cell in cells] for cells in columns]
 
     def where(row: int, label: int) -> str:
         return grid.where(row, chosen[label])
@@ -63,7 +67,10 @@ def _path(row: tuple[str, ...]) -> str:
 def _column(grid: Grid, position: int, options: Options, known: Sequence[str] = ()) -> Read:
     """The labels of one column, which may hold the answers of several annotators."""
     name = grid.names[position]
-    answers = grid.answers.get(name) or _named(grid.cells(position), grid.classes.get(name))
+    given, classes = grid.cells(position), grid.classes.get(name)
+    if options.like.get("has_classes") and not re.search(r"[^-\d\s,[\]]", "".join(given)):
+        classes = classes or options.like["label_names"]
+    answers = grid.answers.get(name) or _named(given, classes)
     cells = [cell for each in answers for cell in each or "?"]
     rows = np.repeat(np.arange(len(answers)), [len(each) or 1 for each in answers])
 
@@ -85,6 +92,8 @@ def _column(grid: Grid, position: int, options: Options, known: Sequence[str] = 
             problem = f" does not apply: {show(name)} holds no scores, such as a::0.9,b::0.4"
             raise DataError(Option("threshold"), problem)
         found.layout.update(tag_column=name, more_tags=[])
+        if classes and not any(map(NUMBER.fullmatch, classes)):
+            found.layout["has_classes"] = True  # A later file may have their numbers alone.
     return found if len(cells) == len(answers) else found._replace(Y=_vote(found.Y, rows, options))
 
 
@@ -150,10 +159,13 @@ def _holds_tags(name: str, cells: set[str], options: Options) -> bool:
 
 def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Options) -> str:
     """Whether the columns are ``indicators``, slots for ``tags``, ``levels`` or ``questions``."""
-    if options.follows_training_labels and None in locate(names, options.tag_columns):
+    firsts = list({grid.copies.get(name, name) for name in names})
+    if options.follows_training_labels and None in locate(firsts, options.tag_columns):
         return "indicators"
     if options.follows_training_labels or options.label_form:
         return options.label_form or "tags"
+    if len(firsts) == 1:  # As Jira writes a column for each of a row's tags.
+        return "tags"
     if any(name in grid.answers or len(grid.classes.get(name, ())) > 2 for name in names):
         return "questions"
     filled = [values for column in columns if (values := set(column) - {""})]
@@ -167,7 +179,7 @@ def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Optio
     is_packed = all(sorted(row, key=not_) == list(row) for row in rows)
     are_named = _LEVELS.fullmatch("\n".join([*names, ""]))
     if is_packed and (are_named or (not are_numbers and _is_tree(rows))):
-        return "levels"
+        return "tags" if any(_has_several(set(cells), options) for cells in columns) else "levels"
     repeats = sum(len(set(row) - {""}) < sum(map(bool, row)) for row in rows) > len(rows) // 20
     is_padded, are_shared = is_packed and "" in columns[-1], len(values) < sum(map(len, filled))
     are_numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
@@ -180,6 +192,14 @@ def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Optio
     is_prose = max(map(len, filled)) > max(_MOST_ANSWERS, len(rows) / 2)
     is_unclear = (are_shared or are_numbered) and not repeats
     return "indicators" if is_prose or is_unclear else "questions"  # The first will refuse them.
+
+
+def _has_several(cells: set[str], options: Options) -> bool:
+    """Whether a level's cells are lists, or join words that also stand alone."""
+    mark = re.escape(options.tag_separator) if options.tag_separator else "[,|;]"
+    pieces = [re.split(rf"\s*{mark}\s*", cell) for cell in cells]
+    is_list = any(re.match(r"""\[["']""", cell) for cell in cells)
+    return is_list or any(len(each) > 1 and cells.issuperset(each) for each in pieces)
 
 
 def _is_tree(rows: list[tuple[str, ...]]) -> bool:

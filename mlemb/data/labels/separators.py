@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from itertools import chain, pairwise
 from string import punctuation
 from unicodedata import category
@@ -16,7 +17,10 @@ _WIDE = "｜；，、"
 # Tags often contain these, alone or in runs, so a warning only names them.
 _NAMED = "_/+&:>\\•·・／\xa0\u3000"
 _RUN = re.compile(r"(?<=\w)[-/+&:~<>=*^\\]{2,}+(?=\w)|(?<=[^\W_])__++(?=\w)")
-_MOST_MARKS = 4
+_MOST_MARKS, _MOST_RATINGS = 4, 12
+_DEGREE = re.compile(
+    r"(?i)(very|strongly|somewhat|slightly|extremely|moderately|fairly|quite|mostly|not) \w"
+)
 
 
 def guess(plain: dict[str, str], known: set[str], options: Options) -> str | None:
@@ -78,7 +82,7 @@ def _inseparable(rows: dict[str, list[str]]) -> list[tuple[str, str]]:
     continued = Counter[str]()
     for (a, b), count in pairs.items():
         if has_capitals and b.split()[0].islower() and fold(b) not in whole:
-            continued[a] += count if count > 1 or " " in b else 0
+            continued[a] += count if count > 1 or " " in b or fold(a) in ("yes", "no") else 0
     often = max(3, len(rows) / 20)
     return [
         (a, b)
@@ -111,7 +115,7 @@ def _doubtful(bare: dict[str, str], known: set[str], options: Options) -> str | 
     runs = [run for run, _ in Counter(_RUN.findall(text)).most_common(_MOST_MARKS)]
     taken = ["#", "~", *(mark for mark in joiners if mark == " and " or _is_spaced_sign(mark))]
     for mark in dict.fromkeys([*taken, *joiners, " ", *runs, *_NAMED]):
-        if mark not in text:
+        if mark not in text or (mark == " " and _is_scale(bare)):
             continue
         is_clear, is_likely, example = _evidence(mark, bare, known)
         # A space must not be taken where it only stands around the real separator.
@@ -124,6 +128,11 @@ def _doubtful(bare: dict[str, str], known: set[str], options: Options) -> str | 
     if doubts and options.label_form is None:
         _warn_of(*doubts[0], "is read as one tag; if it is several")
     return None
+
+
+def _is_scale(cells: Collection[str]) -> bool:
+    """Whether the cells are a few ratings, such as ``Agree`` and ``Strongly agree``."""
+    return len(cells) <= _MOST_RATINGS and any(map(_DEGREE.match, cells))
 
 
 def _is_spaced_sign(mark: str) -> bool:
@@ -161,6 +170,8 @@ def _evidence(mark: str, bare: dict[str, str], known: set[str]) -> tuple[bool, b
     is_clear = are_sets and (recurring >= 0.9 * len(pieces) or len(rows) >= 2 * len(counts))
     is_clear |= all(piece.isdigit() or piece in known for piece in pieces) and mark == " "
     is_clear |= mark == "#" and (alone > 0 or all(text.startswith("#") for text in bare))
+    # A capital at the start alone marks a phrase, in any language.
+    is_clear &= not (mark == " " and all(t[0].isupper() and t == t.capitalize() for t in bare))
     is_common = len(joined) > max(len(rows) / 2, 20) and recurring > 0
     is_likely = is_common or 3 * (recurring if mark == " " else alone) >= len(pieces)
     return is_clear, is_likely or (mark == "#" and recurring > 0), cells[min(joined)]

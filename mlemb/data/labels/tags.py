@@ -88,19 +88,22 @@ def _parse(
     split = {cell: cells.split(cell, separator) for cell in plain}
     is_guessed = separator == "," and not options.tag_separator
     parsed |= separators.rejoined(split, options) if is_guessed else split
-    if options.minus_one is None and _are_padded(list(parsed.values()), options):
+    if options.minus_one is None and are_padded(list(parsed.values()), options):
         parsed = {cell: [tag for tag in tags if tag[0] != "-"] for cell, tags in parsed.items()}
     return parsed, separator if plain and separator else options.tag_separator
 
 
 def _scored(distinct: Collection[str], options: Options) -> dict[str, dict[str, str]]:
-    """The scores in cells such as ``a::0.9``. Only a threshold makes one of the 3 in ``a:3``."""
+    """The scores in ``a::0.9`` or ``a (90%)``. Only a threshold makes one of the 3 in ``a:3``."""
     is_asked = options.threshold is not None
-    item = _SCORED.format(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?%?" if is_asked else r"[01](?:\.\d+)?")
-    if options.label_form or not all(re.fullmatch(f"(?>{item})+", cell) for cell in distinct):
-        return {}
-    scores = {cell: dict(re.findall(item, cell)) for cell in distinct}
-    return scores if is_asked or "." in "".join(chain(*map(dict.values, scores.values()))) else {}
+    number = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?%?" if is_asked else r"[\d.]+%|[01](?:\.\d+)?"
+    item, scores = _SCORED.format(number), {}
+    for cell in () if options.label_form else distinct:
+        if not re.fullmatch(f"(?>{item})+", text := re.sub(r" ?\((\d[\d.]*%?)\)", r"::\1", cell)):
+            return {}
+        scores[cell] = dict(re.findall(item, text))
+    stated = "".join(chain(*map(dict.values, scores.values())))
+    return scores if is_asked or "." in stated or "%" in stated else {}
 
 
 def _lineages(tags: set[str], options: Options) -> tuple[dict[str, list[str]], dict[str, str]]:
@@ -122,7 +125,7 @@ def _lineages(tags: set[str], options: Options) -> tuple[dict[str, list[str]], d
     return {tag: [names[path] for path in each] for tag, each in paths.items()}, names
 
 
-def _are_padded(rows: list[Any], options: Options) -> bool:
+def are_padded(rows: list[Any], options: Options) -> bool:
     """Whether label numbers are filled up with -1 or -100, unlike a vector that has -1."""
     if not all(re.fullmatch(r"(\d+ )*(-1 |-100 )*", " ".join([*row, ""])) for row in rows):
         return False
