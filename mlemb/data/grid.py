@@ -59,6 +59,10 @@ class Grid:
         codes, values = column.factorize(use_na_sentinel=False)
         return np.array(list(map(as_text, values.tolist())), object)[codes].tolist()
 
+    def column(self, name: str) -> list[str]:
+        """The same by its name."""
+        return self.cells(self.names.index(name))
+
     def rows(self, which: list[int]) -> "Grid":
         """The same columns with fewer rows."""
         if self.frame is not None:

@@ -74,13 +74,18 @@ def _label_columns(grid: Grid, options: Options) -> list[int]:
         if len(named) != 1:
             raise _ask(grid)
     dropped = options.dropped(grid.names)
-    for copy, first in grid.copies.items():
+    # pandas names a second ``Labels`` ``Labels.1``.
+    numbered = (re.fullmatch(r"(.+)\.\d+", name) for name in grid.names)
+    renamed = {found[0]: found[1] for found in numbered if found and found[1] in grid.names}
+    for copy, first in (renamed | grid.copies).items():
         pair = {grid.names.index(copy), grid.names.index(first)}
         if pair & set(named) and not pair & dropped:
-            if is_indicator(grid.cells(min(pair)), scores=True):
+            has_tags = not is_indicator(grid.column(first), scores=True)
+            if has_tags and (options.like or "" in grid.column(copy)):  # Slots, then.
+                named = sorted({*named, *pair})
+            elif copy in grid.copies:
                 problem = f"2 columns are named {show(first)}; give each its own name, or pass "
                 raise DataError(problem, Option("drop", selector([copy], [])))
-            named = sorted({*named, *pair})
     return [i for i in named if i not in dropped]
 
 

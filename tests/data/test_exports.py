@@ -237,3 +237,68 @@ def test_a_later_file_may_have_only_the_numbers_of_a_class_label(read, rows):
     train = load(Path(__file__).with_name("cases") / "hf_classlabel.parquet", labels="labels")
     later = read('{"text": "p", "labels": [0, 10]}\n{"text": "q", "labels": []}\n', like=train)
     assert rows(later) == "100000000010 000000000000"
+
+
+def test_label_studios_csv_before_it_had_times(read, rows):
+    text = "text,id,topic,annotator,annotation_id\np,1,a,u,1\np,1,a,v,2\nq,2,b,u,3\nq,2,b,v,4\n"
+    data = read(text)
+    assert (data.feature_names, rows(data)) == (["text"], "10 01")
+
+
+def test_argilla_1_29_1_feedback(read, rows):
+    """``client/feedback/integrations/huggingface/dataset.py``."""
+    given = [[(["a", "b"], "submitted"), (["c"], "discarded")], [(["b"], "submitted")], []]
+    rest = {"topic-suggestion": ["a"], "topic-suggestion-metadata": {"score": 0.5}}
+    records = [
+        {"text": "p", "topic": [{"user_id": "u", "value": v, "status": s} for v, s in each]}
+        | rest
+        | {"external_id": None, "metadata": "{}"}
+        for each in given
+    ]
+    data = read(json.dumps(records))
+    assert (data.feature_names, rows(data)) == (["text"], "11 01 ??")
+
+
+@pytest.mark.parametrize("form", ["json", "csv"])
+def test_doccano_1_2_4(read, rows, form):
+    """``JSONPainter`` and ``CSVPainter``. Labels are numbers. Three users saw the first text."""
+    given = [[(7, 1), (7, 2), (9, 2), (7, 3)], [(9, 1)]]
+    notes = [[{"label": label, "user": user} for label, user in each] for each in given]
+    tasks = [
+        {"id": i, "text": "p", "annotation_approver": None, "comment_count": 0} for i in (1, 2)
+    ]
+    pairs = list(zip(tasks, notes, strict=True))
+    text = {
+        "json": json.dumps([task | {"annotations": each} for task, each in pairs]),
+        "csv": pd.DataFrame(task | a for task, each in pairs for a in each).to_csv(index=False),
+    }
+    with pytest.warns(UserWarning, match="annotators disagree on 1 rows"):
+        data = read(text[form])
+    assert (data.feature_names, data.label_names, rows(data)) == (["text"], ["7", "9"], "10 01")
+
+
+def test_doccano_1_4_1(read, rows):
+    """``CsvWriter``."""
+    data = read("id,data,label\n1,p,a#b\n2,q,c\n")
+    assert (data.feature_names, rows(data)) == (["data"], "110 001")
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        (
+            "accept",
+            [(1, ["a", "b"], "accept"), (2, [], "ignore"), (3, ["b"], "accept")],
+            "11 ?? 01",
+        ),
+        ("label", [(1, "a", "accept"), (2, "a", "ignore"), (1, "b", "reject")], "10 ??"),
+    ],
+)
+def test_prodigy(read, rows, name, given, expected):
+    """Its source is closed. These are the fields of its manual's page on annotation interfaces."""
+    records = [
+        {"text": f"t{key}", "_input_hash": key, "_task_hash": i, name: value, "answer": answer}
+        for i, (key, value, answer) in enumerate(given)
+    ]
+    data = read("\n".join(map(json.dumps, records)))
+    assert (data.feature_names, rows(data)) == (["text"], expected)

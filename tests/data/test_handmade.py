@@ -19,6 +19,7 @@ TEXTS = ["Charged twice", 'Hello, "you"', "Late", "No reply; again"]
         ["Agree", "Disagree", "Neutral", "Strongly agree", "Strongly disagree"],
         ["High", "Low", "Very High", "Very Low"],
         ["Gut", "Schlecht", "Sehr gut", "Sehr schlecht"],
+        ["Developer, back-end", "Developer, front-end", "Developer, QA", "Student"],
         ["No, never", "Yes, often", "Yes, sometimes"],
     ],
 )
@@ -103,7 +104,7 @@ def test_a_flag_in_a_long_table_does_not_deny_a_tag(read, rows):
     assert rows(read(text, labels="code", key="id", drop="is_primary")) == "11 01"
 
 
-@pytest.mark.parametrize("header", ["t,Unnamed: 2,Unnamed: 3", "t,t,t"])
+@pytest.mark.parametrize("header", ["t,Unnamed: 2,Unnamed: 3", "t,t,t", "t,t.1,t.2"])
 def test_further_tags_under_pandas_or_jiras_names(read, rows, header):
     data = read(f"x,{header}\n5,a,b,\n6,b,,\n7,a,c,\n8,a,b,c\n", labels="t")
     assert (data.feature_names, data.label_names, rows(data)) == (["x"], NAMES, EXPECTED)
@@ -121,3 +122,48 @@ def test_padded_ids_in_several_columns(read, rows, pad):
 def test_qualtrics_without_its_row_of_ids(read, rows):
     text = 'ResponseId,Q1\nResponse ID,Which apply?\nR_1,"a,b"\nR_2,b\n'
     assert rows(read(text, labels="Q1")) == "11 01"
+
+
+def test_a_survey_with_its_questions_under_their_codes(read, rows):
+    text = (
+        "Time,Q1_1,Q1_2\nSeconds,Which do you use? - R,Which do you use? - SQL\n5,R,SQL\n6,,SQL\n"
+    )
+    data = read(text, labels="Q1_*")
+    assert (data.label_names, rows(data)) == (["R", "SQL"], "11 01")
+
+
+def test_a_repeated_name_over_a_full_column_is_no_slot(read):
+    with pytest.raises(DataError, match="2 columns are named 't'"):
+        read("x,t,t\n5,a,1\n6,b,2\n", labels="t")
+
+
+def test_the_sign_of_c_sharp_separates_nothing(read):
+    data = read("x,t\n1,c# java\n2,java\n3,c#\n4,c# c\n5,c java\n6,c\n", labels="t")
+    assert data.label_names == ["c", "c#", "java"]
+
+
+def test_a_long_table_with_scores_up_to_100(read, rows):
+    text = "image,label,confidence\np,a,95\np,b,40\nq,b,88\n"
+    with pytest.raises(DataError, match="pass threshold="):
+        read(text, labels="label", key="image")
+    assert rows(read(text, labels="label", key="image", threshold=80)) == "10 01"
+
+
+def test_fields_between_double_colons(read, rows):
+    text = "1::Up: A Tale (2009)::a|b\n2::Heat, The (1995)::b\n"
+    data = read(text, labels="last:1", header=0)
+    assert (data.X.iloc[0].tolist(), rows(data)) == ([1, "Up: A Tale (2009)"], "11 01")
+
+
+def test_tags_by_their_identifiers(read, rows):
+    text = 'x\tt\n5\t{"/m/1": "a", "/m/2": "b"}\n6\t{"/m/2": "b"}\n7\t{}\n'
+    with pytest.raises(DataError, match="values are tags, pass label_form='tags'"):
+        read(text, labels="t")
+    data = read(text, labels="t", label_form="tags")
+    assert (data.label_names, rows(data)) == (["a", "b"], "11 01 00")
+
+
+def test_a_ticked_option_may_be_none(read, rows):
+    with pytest.warns(UserWarning, match="'None' may mean that a cell is empty"):
+        data = read("x,Q1_1,Q1_2,Q1_3\n5,R,SQL,\n6,,,None\n", labels="Q1_*")
+    assert (data.label_names, rows(data)) == (["None", "R", "SQL"], "011 100")

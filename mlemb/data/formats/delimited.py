@@ -32,6 +32,8 @@ def read_delimited(pieces: Iterator[str], options: Options, most: float) -> Iter
     separator = options.separator
     if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE):  # Excel's convention.
         text, separator = text[hint.end() :], separator or hint[1].strip('"') or None
+    if not separator and re.match(r"(\d+::[^\t\n]+::[^\t\n]*\n){2}", text):  # As in MovieLens.
+        text, pieces = text.replace("::", "\t"), (piece.replace("::", "\t") for piece in pieces)
     separator = separator or _guess_separator(text, options)
     for grid in make_grids(_all_rows(chain([text], pieces), separator), options, most):
         yield replace(grid, separator=separator)

@@ -58,13 +58,11 @@ def _results(annotations: list[Any]) -> list[dict[str, Any]]:
 def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
     """Its CSV and JSON-MIN, which have a row for each annotation and do not mark the questions."""
     own = [fold(name).replace(" ", "_") for name in grid.names]
-    if not {"id", "annotator", "annotation_id", "lead_time"} <= set(own):
+    if not {"id", "annotator", "annotation_id"} <= set(own):
         return None
     columns = {name: grid.cells(i) for i, name in enumerate(grid.names)}
     at, done = own.index("id"), grid.cells(own.index("annotation_id"))
-    tasks: dict[str | int, list[int]] = {}
-    for row, task in enumerate(grid.cells(at)):
-        tasks.setdefault(task or row, []).append(row)
+    tasks = _tasks(grid.cells(at))
     bookkeeping = [grid.names[own.index(name)] for name in _matching(_ANNOTATION, own)]
     # JSON-MIN has the task's data, then its id, then the answers. CSV is sorted.
     late = grid.names[at:] if 0 < at < own.index("annotator") else []
@@ -72,7 +70,7 @@ def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
     def is_question(name: str, cells: list[str]) -> bool:
         return (
             any(re.match(_RESULT, cell) for cell in cells)
-            or any(cells[row] != cells[rows[0]] for rows in tasks.values() for row in rows)
+            or any(cells[row] != cells[rows[0]] for rows in tasks for row in rows)
             or {cell for cell, is_done in zip(cells, done, strict=True) if not is_done} == {""}
             or (name in late and 2 * len(set(cells)) <= len(cells))
         )
@@ -82,7 +80,7 @@ def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
         return f'{{"choices": [{cell}]}}' if cell.startswith('["') else cell
 
     answers = {
-        name: [[answer(cells[row]) for row in rows if done[row]] for rows in tasks.values()]
+        name: [[answer(cells[row]) for row in rows if done[row]] for rows in tasks]
         for name, cells in columns.items()
         if name not in bookkeeping and is_question(name, cells)
     }
@@ -90,7 +88,7 @@ def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
     bookkeeping += late[: own.index("annotator") - at]
     # A task without an annotation shows which columns are its own.
     doubtful = [name for name in late or grid.names if all(done) and _may_be_answers(columns[name])]
-    table = replace(grid.rows([rows[0] for rows in tasks.values()]), doubtful=doubtful)
+    table = replace(grid.rows([rows[0] for rows in tasks]), doubtful=doubtful)
     return replace(table, answers=answers, bookkeeping=bookkeeping, tag_separator="")
 
 
@@ -122,8 +120,9 @@ def _argilla(grid: Grid, expected: set[str]) -> Grid | None:
 
 
 def _submitted(responses: str, statuses: str) -> list[str]:
-    values = [v["value"] if isinstance(v, dict) else v for v in literal(responses or "[]")]
-    pairs = zip(values, literal(statuses) or [None] * len(values), strict=True)
+    given = [v if isinstance(v, dict) else {"value": v} for v in literal(responses or "[]")]
+    values, own = ([each.get(key) for each in given] for key in ("value", "status"))
+    pairs = zip(values, literal(statuses) or own, strict=True)
     return [as_text(v) for v, status in pairs if v is not None and status in (None, "submitted")]
 
 
@@ -131,24 +130,77 @@ def _argilla_1(grid: Grid, expected: set[str]) -> Grid | None:
     """The records for text classification of Argilla 1."""
     if not {"annotation", "annotation_agent", "prediction_agent"} <= set(grid.names):
         return None
-    cells = [[cell] if cell else [] for cell in grid.cells(grid.names.index("annotation"))]
-    inputs = (
-        "text" if "text" in grid.names and all(grid.cells(grid.names.index("text"))) else "inputs"
-    )
+    cells = [[cell] if cell else [] for cell in grid.column("annotation")]
+    inputs = "text" if "text" in grid.names and all(grid.column("text")) else "inputs"
     bookkeeping = _matching(rf"(?!{inputs}|metadata).*", grid.names)
     return _answered(grid, {"annotation": cells}, bookkeeping)
+
+
+def _argilla_feedback(grid: Grid, expected: set[str]) -> Grid | None:
+    """The ``FeedbackDataset`` of Argilla 1, as on the Hub."""
+    questions = [name for name in grid.names if f"{name}-suggestion" in grid.names]
+    if not questions or "external_id" not in grid.names:
+        return None
+    answers = {q: [_submitted(cell, "") for cell in grid.column(q)] for q in questions}
+    return _answered(grid, answers, _matching(r".*-suggestion.*|external_id|metadata", grid.names))
 
 
 def _doccano(grid: Grid, expected: set[str]) -> Grid | None:
     """The CSV and JSON of doccano, where an example that nobody has seen has no labels either."""
     names = set(grid.names)
-    if not ({"id", "label", "Comments"} <= names and names & {"text", "data", "filename"}):
+    is_recent = {"id", "label", "Comments"} <= names and names & {"text", "data", "filename"}
+    if not (is_recent or grid.names[:3] == ["id", "data", "label"]):
         return None
-    cells = grid.cells(grid.names.index("label"))
+    cells = grid.column("label")
     answers = {"label": [["" if cell == "[]" else cell] for cell in cells]}
     # Any table may have these names, so only its own separator is taken on trust.
     separator = "#" if re.search(r"\w#\w", " ".join(cells)) else None
     return replace(grid, answers=answers, bookkeeping=["id", "Comments"], tag_separator=separator)
+
+
+def _early_doccano(grid: Grid, expected: set[str]) -> Grid | None:
+    """Up to 1.2 an annotation is one user's one label: an item of a list, or a row of CSV."""
+    if not {"id", "text", "annotation_approver"} <= set(grid.names):
+        return None
+    own = _matching(r"id|annotation_approver|comment_count|user|(created|updated)_at", grid.names)
+    if "annotations" in grid.names:
+        name, tasks = "annotations", [literal(c or "[]") for c in grid.column("annotations")]
+    elif {"label", "user"} <= set(grid.names):
+        labels, users, rows = grid.column("label"), grid.column("user"), _tasks(grid.column("id"))
+        name, tasks = "label", [[{"label": labels[i], "user": users[i]} for i in r] for r in rows]
+        grid = grid.rows([first for first, *_ in rows])
+    else:
+        return replace(grid, bookkeeping=own)
+
+    def by_user(task: list[Any]) -> list[str]:
+        users = _tasks([str(each["user"]) for each in task])
+        return [json.dumps([task[i]["label"] for i in places]) for places in users] or [""]
+
+    return _answered(grid, {name: list(map(by_user, tasks))}, own)
+
+
+def _prodigy(grid: Grid, expected: set[str]) -> Grid | None:
+    """Prodigy's rows, each with a text's accepted options, or with a verdict on one label."""
+    name = next((name for name in ("accept", "label") if name in grid.names), None)
+    if not name or not {"_input_hash", "answer"} <= set(grid.names):
+        return None
+    cells, verdicts, tasks = (
+        grid.column(name),
+        grid.column("answer"),
+        _tasks(grid.column("_input_hash")),
+    )
+
+    def answers(rows: list[int]) -> list[str]:
+        if name == "accept":
+            return [cells[i] for i in rows if verdicts[i] == "accept"]
+        judged = [i for i in rows if verdicts[i] != "ignore"]
+        scores = [{"name": cells[i], "score": int(verdicts[i] == "accept")} for i in judged]
+        return [json.dumps(scores)] if scores else []
+
+    own = _matching(
+        r"_.*|answer|options|config\..*|score|priority|meta\.score|spans|tokens", grid.names
+    )
+    return _answered(grid.rows([rows[0] for rows in tasks]), {name: list(map(answers, tasks))}, own)
 
 
 def _spacy(grid: Grid, expected: set[str]) -> Grid | None:
@@ -169,7 +221,10 @@ _TOOLS = [
     ("Label Studio", _label_studio_table),
     ("Argilla", _argilla),
     ("Argilla", _argilla_1),
+    ("Argilla", _argilla_feedback),
     ("doccano", _doccano),
+    ("doccano", _early_doccano),
+    ("Prodigy", _prodigy),
     ("spaCy", _spacy),
 ]
 
@@ -197,6 +252,14 @@ def _answered(grid: Grid, answers: dict[str, list[list[str]]], bookkeeping: list
     """A tool's plain answer is one tag. Without answers, any tags are the user's own."""
     separator = "" if answers else None
     return replace(grid, answers=answers, bookkeeping=bookkeeping, tag_separator=separator)
+
+
+def _tasks(ids: list[str]) -> list[list[int]]:
+    """The rows of each task."""
+    found: dict[str | int, list[int]] = {}
+    for row, task in enumerate(ids):
+        found.setdefault(task or row, []).append(row)
+    return list(found.values())
 
 
 def _matching(pattern: str, names: list[str]) -> list[str]:

@@ -38,7 +38,7 @@ def find(sample: list[Row], options: Options) -> Row:
             return line, names
     if len(rows) > 2 and rows[2][0].startswith('{"ImportId"'):  # Qualtrics writes three rows.
         return sample[2][0], rows[0]
-    if len(rows) > 1 and not _QUALTRICS.isdisjoint(zip(*rows[:2], strict=False)):  # Or two.
+    if len(rows) > 1 and _are_questions(list(zip(*rows[:2], strict=False))):  # Or two.
         return sample[1][0], rows[0]
     at = _find_header(sample, expected)
     line, header = sample[at]
@@ -51,6 +51,12 @@ def find(sample: list[Row], options: Options) -> Row:
         choice = Option("header", 0), " if the file has no header, else ", Option("header", line)
         raise DataError(f"line {line} looks like data; pass ", *choice)
     return line, _from_the_right(header, body)
+
+
+def _are_questions(pairs: list[tuple[str, ...]]) -> bool:
+    """Whether a survey's second row spells out the codes in its first."""
+    asked = sum(bool(re.match(r"Q\d", a) and re.search(r"\w\?", b)) for a, b in pairs)
+    return 2 * asked > len(pairs) or not _QUALTRICS.isdisjoint(pairs)
 
 
 def _matches(cells: list[str], expected: set[str]) -> int:

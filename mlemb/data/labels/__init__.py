@@ -159,20 +159,21 @@ def _holds_tags(name: str, cells: set[str], options: Options) -> bool:
 
 def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Options) -> str:
     """Whether the columns are ``indicators``, slots for ``tags``, ``levels`` or ``questions``."""
-    firsts = list({grid.copies.get(name, name) for name in names})
-    if options.follows_training_labels and None in locate(firsts, options.tag_columns):
+    are_copies = all(re.fullmatch(rf"{re.escape(names[0])}( \(\d+\)|\.\d+)?", n) for n in names)
+    if are_copies and not options.label_form and not indicators.is_indicator(columns[0], True):
+        return "tags"  # As Jira writes a column for each of a row's tags.
+    if options.follows_training_labels and None in locate(names, options.tag_columns):
         return "indicators"
     if options.follows_training_labels or options.label_form:
         return options.label_form or "tags"
-    if len(firsts) == 1:  # As Jira writes a column for each of a row's tags.
-        return "tags"
     if any(name in grid.answers or len(grid.classes.get(name, ())) > 2 for name in names):
         return "questions"
     filled = [values for column in columns if (values := set(column) - {""})]
     values, rows = set().union(*filled), list(zip(*columns, strict=True))
     are_numbers = None not in map(indicators.value, values)
     is_scored = are_numbers and options.threshold is not None
-    if is_scored or not filled or any(indicators.is_indicator(each, True) for each in filled):
+    stated = [each for each in filled if not MISSING.issuperset(map(fold, each))]
+    if is_scored or not stated or any(indicators.is_indicator(each, True) for each in stated):
         return "indicators"
     if any(map(indicators.is_mostly_indicator, columns)) and not are_numbers:
         return "indicators"  # Which names the stray cell.

@@ -10,11 +10,12 @@ from mlemb.data.cells import as_text
 from mlemb.data.dataset import Dataset, as_labels, dense_labels
 from mlemb.data.errors import DataError, Option, show, show_some, warn
 from mlemb.data.grid import Grid
+from mlemb.data.labels import indicators
 from mlemb.data.labels.indicators import is_indicator
 from mlemb.data.options import Options
 from mlemb.data.selection import fold, select, selector
 
-_VALUES = ("value", "confidence", "score", "probability")
+_VALUES = ("value", "confidence", "score", "probability", "relevance")
 
 
 def read(grid: Grid, key: str) -> list[str]:
@@ -28,10 +29,11 @@ def with_values(grid: Grid, chosen: list[int], options: Options) -> tuple[Grid, 
     for i, name in enumerate(grid.names):
         if len(rest := [at for at in chosen if at != i]) != 1 or i in dropped:
             continue
-        if not is_indicator(values := grid.cells(i), scores=True):
+        if None in map(indicators.value, set(values := grid.cells(i))):
             continue
         tags, n_keys = grid.cells(rest[0]), len(set(keys))
-        is_meant = fold(name) in _VALUES or len(keys) == n_keys * len(set(tags))
+        is_complete = len(keys) == n_keys * len(set(tags)) and is_indicator(values, scores=True)
+        is_meant = is_complete or fold(name) in _VALUES
         if is_meant and not is_indicator(tags) and len({*zip(keys, values, strict=True)}) > n_keys:
             pairs = zip(tags, values, strict=True)
             cells = [[tag and json.dumps([{"name": tag, "score": value}])] for tag, value in pairs]
@@ -75,12 +77,15 @@ def warn_if_long(data: Dataset) -> None:
     problem = "each row has one tag; if rows are one item with several, pass "
     if len(_further_tags(data)) > data.Y.shape[0] / 10:
         return warn(problem, Option("key", data.feature_names[0]))
+    items = {}
     for i, (name, cells) in enumerate(data.X.items()):
         if i == 0 or re.search(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$", name):
             keys = cells.map(as_text).factorize()[0]
             pairs = len(set(keys * data.Y.shape[1] + data.Y.argmax(1)))
             if keys.max() + 1 <= 0.8 * pairs and pairs >= 0.7 * len(keys):
-                return warn(problem, Option("key", name))
+                items[name] = keys.max()
+    if items:  # Of a patient and a stay, the stay.
+        warn(problem, Option("key", max(items, key=items.__getitem__)))
 
 
 def joined(

@@ -79,15 +79,15 @@ def _inseparable(rows: dict[str, list[str]]) -> list[tuple[str, str]]:
     pairs = Counter(p for cell, row in rows.items() for p in pairwise(row) if ", ".join(p) in cell)
     firsts = {row[0] for row in rows.values() if row}
     has_capitals, whole = not any(tag[0].islower() for tag in firsts), set(map(fold, firsts))
-    continued = Counter[str]()
+    lasts, continued = {row[-1] for row in rows.values() if row}, Counter[str]()
     for (a, b), count in pairs.items():
-        if has_capitals and b.split()[0].islower() and fold(b) not in whole:
-            continued[a] += count if count > 1 or " " in b or fold(a) in ("yes", "no") else 0
+        if has_capitals and a not in lasts and b.split()[0].islower() and fold(b) not in whole:
+            continued[a] += count if tags[a] > 1 or " " in b or fold(a) in ("yes", "no") else 0
     often = max(3, len(rows) / 20)
     return [
         (a, b)
         for (a, b), count in pairs.items()
-        if tags[a] == continued[a] or (tags[a] == tags[b] == count >= often and b[0].isalpha())
+        if 2 * continued[a] > tags[a] or (tags[a] == tags[b] == count >= often and b[0].isalpha())
     ]
 
 
@@ -117,6 +117,8 @@ def _doubtful(bare: dict[str, str], known: set[str], options: Options) -> str | 
     for mark in dict.fromkeys([*taken, *joiners, " ", *runs, *_NAMED]):
         if mark not in text or (mark == " " and _is_scale(bare)):
             continue
+        if mark == "#" and len(re.findall(r"\w#(?!\w)", text)) > len(re.findall(r"#\w", text)):
+            continue  # It ends a word, as in c#.
         is_clear, is_likely, example = _evidence(mark, bare, known)
         # A space must not be taken where it only stands around the real separator.
         if is_clear and (mark in taken or (mark == " " and not {*joiners} & dict(doubts).keys())):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
@@ -49,7 +49,10 @@ def read(
     parsed, separator = _parse(filled, where, options, options.tag_separator or separator)
     if len(columns) == 1 and _are_vectors(parsed, where, options):
         return _vectors(columns[0], parsed, where, options)
-    if any(isinstance(items, dict) for items in parsed.values()):
+    mappings = {cell: items for cell, items in parsed.items() if isinstance(items, dict)}
+    if options.label_form == "tags" and _have_words(mappings.values()):
+        parsed |= {cell: list(items.values()) for cell, items in mappings.items()}
+    elif mappings:
         return _scores(columns[0], parsed, where, options)
     lineages, paths = _lineages(set(chain(*parsed.values())) - {""}, options)
     parsed = {c: [t for tag in tags for t in lineages.get(tag, ())] for c, tags in parsed.items()}
@@ -75,7 +78,7 @@ def _parse(
         return scores, None
     parsed: dict[str, Any] = dict.fromkeys(places)
     for cell in places:
-        if separator != "" or re.match(r"""[\[{]+["'\]]""", cell):
+        if separator != "" or re.match(r"""[\[{]+["'\]]|\[[\d, ]+\]$""", cell):
             with within(where(*places[cell])):
                 parsed[cell] = cells.parse(cell)
     lists = {cell: items for cell, items in parsed.items() if items is not None}
@@ -202,7 +205,9 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
         if words := [tag for tag, score in row.items() if scores[score] is None]:
             problem = f"{show(words[0])} is {show(row[words[0]])}, not a score; in JSON, name it as"
             inner = Option("labels", f"{options.labels}.{words[0]}")
-            raise DataError(f"{where(column.index(cell), 0)}: {problem} ", inner)
+            listed = [", or if the values are tags, pass ", Option("label_form", "tags")]
+            listed *= _have_words(rows.values())
+            raise DataError(f"{where(column.index(cell), 0)}: {problem} ", inner, *listed)
     if not names:
         return Read(zero_labels(len(column), 0), [], {"listed_labels": True})
     # A writer that states its noes, as spaCy does, leaves out only what it does not know.
@@ -212,6 +217,12 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
     columns = [[rows.get(c, {name: c}).get(name, absent) for c in column] for name in names]
     Y = indicators.read(columns, lambda row, _: where(row, 0), options)
     return Read(Y, names, {"cell_form": "scores", "listed_labels": not states_noes})
+
+
+def _have_words(mappings: Iterable[dict[str, str]]) -> bool:
+    """Whether all values are single words, as where identifiers map to names."""
+    values = set(chain(*map(dict.values, mappings)))
+    return all(indicators.value(each) is None and each[0] not in "[{" for each in values)
 
 
 def _sets(
