@@ -302,3 +302,8 @@ def test_prodigy(read, rows, name, given, expected):
     ]
     data = read("\n".join(map(json.dumps, records)))
     assert (data.feature_names, rows(data)) == (["text"], expected)
+
+
+def test_the_ids_of_label_studios_annotations_are_no_labels(read):
+    with pytest.raises(DataError, match=r"no column.*'annotations'"):
+        read(json.dumps([task("p", ["a"], id=7), task("q", ["b"], id=8)]), labels="annotations")

@@ -32,8 +32,10 @@ def _label_studio_tasks(grid: Grid, expected: set[str]) -> Grid | None:
     key = next((name for name in ("annotations", "completions") if name in grid.names), None)
     others = [] if key else [name for name in grid.names if not re.fullmatch(_TASK, name)]
     is_tasks = not others or expected.intersection(map(fold, own.values()))
-    if grid.frame is None or not own or not is_tasks or expected & {*map(fold, own), key}:
+    if grid.frame is None or not own or not is_tasks or expected & {*map(fold, own)}:
         return None
+    if key in expected and not any('"result":' in cell for cell in grid.column(key)):
+        return None  # The user's own tags, under that name.
     tasks = [_results(each if isinstance(each, list) else []) for each in grid.frame.get(key, ())]
     questions = dict.fromkeys((name for task in tasks for each in task for name in each), "")
     answers = {q: [[as_text(each.get(q)) for each in task] for task in tasks] for q in questions}
