@@ -74,19 +74,23 @@ def _label_columns(grid: Grid, options: Options) -> list[int]:
         if len(named) != 1:
             raise _ask(grid)
     dropped = options.dropped(grid.names)
-    # pandas names a second ``Labels`` ``Labels.1``.
-    numbered = (re.fullmatch(r"(.+)\.\d+", name) for name in grid.names)
-    renamed = {found[0]: found[1] for found in numbered if found and found[1] in grid.names}
+    return _with_copies(grid, [i for i in named if i not in dropped], dropped, options)
+
+
+def _with_copies(grid: Grid, named: list[int], dropped: set[int], options: Options) -> list[int]:
+    """Further columns of the same name are slots for tags. pandas names a second ``t`` ``t.1``."""
+    places, chosen = {name: i for i, name in enumerate(grid.names)}, dict.fromkeys(named)
+    renamed = {name: re.sub(r"\.\d+$", "", name) for name in grid.names}
     for copy, first in (renamed | grid.copies).items():
-        pair = {grid.names.index(copy), grid.names.index(first)}
-        if pair & set(named) and not pair & dropped:
-            has_tags = not is_indicator(grid.column(first), scores=True)
-            if has_tags and (options.like or "" in grid.column(copy)):  # Slots, then.
-                named = sorted({*named, *pair})
+        pair = {places[copy], places.get(first, places[copy])}
+        if len(pair) == 2 and pair & chosen.keys() and not pair & dropped:
+            has_tags = not is_indicator(grid.cells(places[first]), scores=True)
+            if has_tags and (options.like or "" in grid.cells(places[copy])):
+                chosen = dict.fromkeys(sorted({*chosen, *pair}))
             elif copy in grid.copies:
                 problem = f"2 columns are named {show(first)}; give each its own name, or pass "
                 raise DataError(problem, Option("drop", selector([copy], [])))
-    return [i for i in named if i not in dropped]
+    return list(chosen)
 
 
 def _ask(grid: Grid) -> DataError:

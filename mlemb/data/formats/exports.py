@@ -140,8 +140,9 @@ def _argilla_1(grid: Grid, expected: set[str]) -> Grid | None:
 
 def _argilla_feedback(grid: Grid, expected: set[str]) -> Grid | None:
     """The ``FeedbackDataset`` of Argilla 1, as on the Hub."""
-    questions = [name for name in grid.names if f"{name}-suggestion" in grid.names]
-    if not questions or "external_id" not in grid.names:
+    names = set(grid.names)
+    questions = [name for name in grid.names if f"{name}-suggestion" in names]
+    if not questions or "external_id" not in names:
         return None
     answers = {q: [_submitted(cell, "") for cell in grid.column(q)] for q in questions}
     return _answered(grid, answers, _matching(r".*-suggestion.*|external_id|metadata", grid.names))

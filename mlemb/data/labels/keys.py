@@ -26,7 +26,7 @@ def read(grid: Grid, key: str) -> list[str]:
 def with_values(grid: Grid, chosen: list[int], options: Options) -> tuple[Grid, list[int]]:
     """A long table may say in a column whether each row's tag applies, as a melted one does."""
     keys, dropped = read(grid, str(options.key)), options.dropped(grid.names)
-    for i, name in enumerate(grid.names):
+    for i, name in enumerate(grid.names if len(chosen) <= 2 else ()):
         if len(rest := [at for at in chosen if at != i]) != 1 or i in dropped:
             continue
         if None in map(indicators.value, set(values := grid.cells(i))):
