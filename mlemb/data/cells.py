@@ -24,7 +24,8 @@ _JSON = json.JSONDecoder(parse_float=lambda text: text.removesuffix(".0"))
 _SHARE = re.compile(r"0(\.\d+)?|1(\.0+)?|\d(\.\d+)?e-\d+|True|False|")
 _WRAPPERS = ("choices", "taxonomy", "cats", "labels", "tags")
 _NAMES = ("uri", "name", "label", "tag", "tag_name", "title", "text", "value", "code", "id")
-_SCORES = ("score", "confidence", "probability", "value")
+SCORES = ("score", "confidence", "probability", "value")
+"""What a tag's score is called, in a record or as a column."""
 ENCLOSED = re.compile(r"\([^()]*\)|\[[^][]*\]|（[^（）]*）")
 """A part of a tag in brackets, in which nothing separates."""
 BELOW = "\0"
@@ -124,7 +125,7 @@ def _tags(value: Any, cell: str) -> list[str] | dict[str, str]:
         raise DataError(f"{show(cell)} holds neither tags nor records with a 'name' or 'label'")
     names = [as_text(record[key]) for record in records]
     # spaCy calls the score "value". A larger value than 1 is rather a label's number.
-    field = next((k for k in _SCORES if k != key and all(k in each for each in records)), None)
+    field = next((k for k in SCORES if k != key and all(k in each for each in records)), None)
     scores = [as_text(record.get(field)) for record in records]
     has_scores = field and (field != "value" or all(map(_SHARE.fullmatch, scores)))
     return dict(zip(names, scores, strict=True)) if has_scores else names

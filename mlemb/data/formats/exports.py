@@ -89,7 +89,8 @@ def _label_studio_table(grid: Grid, expected: set[str]) -> Grid | None:
     # The rest of the answers are written, not chosen.
     bookkeeping += late[: own.index("annotator") - at]
     # A task without an annotation shows which columns are its own.
-    doubtful = [name for name in late or grid.names if all(done) and _may_be_answers(columns[name])]
+    unproven = (late or grid.names) if all(done) else []
+    doubtful = [name for name in unproven if _may_be_answers(columns[name])]
     table = replace(grid.rows([rows[0] for rows in tasks]), doubtful=doubtful)
     return replace(table, answers=answers, bookkeeping=bookkeeping, tag_separator="")
 

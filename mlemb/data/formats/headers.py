@@ -16,7 +16,6 @@ COMMENT = r"#(?:#|\s(?!of\b)|\w+: )"
 
 _URI = re.compile(r"<?https?://", re.IGNORECASE)
 _NO_NAME = ("", "Response", "Open-Ended Response")  # In SurveyMonkey's second row.
-
 _QUALTRICS = {("StartDate", "Start Date"), ("ResponseId", "Response ID")}
 
 
@@ -53,6 +52,11 @@ def find(sample: list[Row], options: Options) -> Row:
     return line, _from_the_right(header, body)
 
 
+def is_name(cell: str) -> bool:
+    """Whether a header's cell is neither a gap nor what pandas saves in one."""
+    return not re.fullmatch(r"(Unnamed: \d+)?", cell)
+
+
 def _are_questions(pairs: list[tuple[str, ...]]) -> bool:
     """Whether a survey's second row spells out the codes in its first."""
     asked = sum(bool(re.match(r"Q\d", a) and re.search(r"\w\?", b)) for a, b in pairs)
@@ -85,7 +89,7 @@ def _without_comments(sample: list[Row], expected: set[str], has_header: bool) -
 
 def _of_two_rows(upper: list[str], lower: list[str]) -> list[str] | None:
     """The names where a heading stands over several columns, as a question over its options."""
-    upper = [re.sub(r"^Unnamed: \d+$", "", name) for name in upper]  # As pandas saves a gap.
+    upper = [name if is_name(name) else "" for name in upper]
     pairs = list(zip_longest(upper, lower, fillvalue=""))
     has_options = any(below and not above for above, below in pairs) and _is_all_words(lower)
     first = next(pair for pair in [*pairs, ("", "?")] if any(pair))

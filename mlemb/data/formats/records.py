@@ -24,6 +24,7 @@ Record = dict[str, Any]
 _LABELS = re.compile(r"(?<!\S)__label__\S+")
 # doccano writes each example as a field of CSV, with a space after its labels and after its text.
 _LINE = re.compile(r'"((?:__label__| )(?:[^"]|"")*+)"[ \t]*$|(.*)', re.MULTILINE)
+_SPACED = re.compile(r"(?:__label__\S+ )*(__label__\S+)( [^_]+) __label__")
 _LISTS_OF_ROWS = ("data", "rows", "records", "examples", "items")
 
 
@@ -64,12 +65,12 @@ def read_fasttext(text: str, options: Options) -> Grid:
 
 def _from_columns(text: str) -> list[str]:
     """The lines, if a CSV writer wrote the labels and the text as two fields. Otherwise none."""
+    file = StringIO(text)
     for delimiter, escape in ((" ", None), (",", None), (";", None), ("\t", None), (" ", "\\")):
+        file.seek(0)
         lines = []
         with suppress(csv.Error):
-            for row in csv.reader(
-                StringIO(text), delimiter=delimiter, escapechar=escape, strict=True
-            ):
+            for row in csv.reader(file, delimiter=delimiter, escapechar=escape, strict=True):
                 if row and (len(row) != 2 or all(_LABELS.sub("", cell).strip() for cell in row)):
                     break
                 lines.append(" ".join(row))
@@ -80,9 +81,7 @@ def _from_columns(text: str) -> list[str]:
 
 def _refuse_spaced_labels(lines: list[str]) -> None:
     """A label that is always followed by the same words, and then by another, includes them."""
-    spaced = (
-        re.match(r"(?:__label__\S+ )*(__label__\S+)( [^_]+) __label__", s) for s in set(lines)
-    )
+    spaced = map(_SPACED.match, dict.fromkeys(lines))
     for (label, words), count in Counter(m.groups() for m in spaced if m).most_common(1):
         if count > 1 and all(label + words in s for s in lines if label in s.split()):
             raise DataError(

@@ -52,14 +52,9 @@ def make_grids(rows: Iterator[Row], options: Options, most: float) -> Iterator[G
             cells, lines, places = cells[rest], lines[rest], places[rest]
         is_used = (cells != "").any(0)
         is_used |= [fold(name) in expected for name in names]
-        keep = [i for i, name in enumerate(header) if _is_name(name) or is_used[i]]
+        keep = [i for i, name in enumerate(header) if headers.is_name(name) or is_used[i]]
         columns = [cells[:, i] for i in keep]
         yield Grid([names[i] for i in keep], columns, lines, positions=places - start)
-
-
-def _is_name(cell: str) -> bool:
-    """A header's gap may have been through pandas."""
-    return not re.fullmatch(r"(Unnamed: \d+)?", cell)
 
 
 def _fitted(
@@ -71,7 +66,7 @@ def _fitted(
 ) -> Iterator[_Placed]:
     """Rows of the header's width. Tags that go on past the last name become a list there."""
     width = len(header)
-    named = max((i + 1 for i, name in enumerate(header) if _is_name(name)), default=width)
+    named = max((i + 1 for i, name in enumerate(header) if headers.is_name(name)), default=width)
     ends_in_tags = False
     with suppress(DataError):  # The labels may be in another file.
         ends_in_tags = options.label_columns(names[:named]) in (None, [], [named - 1])

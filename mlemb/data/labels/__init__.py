@@ -67,10 +67,8 @@ def _path(row: tuple[str, ...]) -> str:
 def _column(grid: Grid, position: int, options: Options, known: Sequence[str] = ()) -> Read:
     """The labels of one column, which may hold the answers of several annotators."""
     name = grid.names[position]
-    given, classes = grid.cells(position), grid.classes.get(name)
-    if options.like.get("has_classes") and not re.search(r"[^-\d\s,[\]]", "".join(given)):
-        classes = classes or options.like["label_names"]
-    answers = grid.answers.get(name) or _named(given, classes)
+    classes = grid.classes.get(name) or _trained_classes(grid, position, options)
+    answers = grid.answers.get(name) or _named(grid.cells(position), classes)
     cells = [cell for each in answers for cell in each or "?"]
     rows = np.repeat(np.arange(len(answers)), [len(each) or 1 for each in answers])
 
@@ -93,8 +91,16 @@ def _column(grid: Grid, position: int, options: Options, known: Sequence[str] = 
             raise DataError(Option("threshold"), problem)
         found.layout.update(tag_column=name, more_tags=[])
         if classes and not any(map(NUMBER.fullmatch, classes)):
-            found.layout["has_classes"] = True  # A later file may have their numbers alone.
+            found.layout["has_classes"] = True
     return found if len(cells) == len(answers) else found._replace(Y=_vote(found.Y, rows, options))
+
+
+def _trained_classes(grid: Grid, position: int, options: Options) -> list[str] | None:
+    """The names of the training file's ``ClassLabel``, if the column has only numbers."""
+    if not options.like.get("has_classes"):
+        return None
+    has_words = re.search(r"[^-\d\s,[\]]", "".join(grid.cells(position)))
+    return None if has_words else options.like["label_names"]
 
 
 def _named(cells: list[str], classes: list[str] | None) -> list[list[str]]:

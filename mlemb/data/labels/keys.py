@@ -6,16 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlemb.data.cells import as_text
+from mlemb.data.cells import SCORES, as_text
 from mlemb.data.dataset import Dataset, as_labels, dense_labels
 from mlemb.data.errors import DataError, Option, show, show_some, warn
 from mlemb.data.grid import Grid
-from mlemb.data.labels import indicators
-from mlemb.data.labels.indicators import is_indicator
+from mlemb.data.labels.indicators import is_indicator, value
 from mlemb.data.options import Options
 from mlemb.data.selection import fold, select, selector
 
-_VALUES = ("value", "confidence", "score", "probability", "relevance")
+_VALUES = (*SCORES, "relevance")
 
 
 def read(grid: Grid, key: str) -> list[str]:
@@ -25,20 +24,23 @@ def read(grid: Grid, key: str) -> list[str]:
 
 def with_values(grid: Grid, chosen: list[int], options: Options) -> tuple[Grid, list[int]]:
     """A long table may say in a column whether each row's tag applies, as a melted one does."""
+    if len(chosen) > 2:
+        return grid, chosen
     keys, dropped = read(grid, str(options.key)), options.dropped(grid.names)
-    for i, name in enumerate(grid.names if len(chosen) <= 2 else ()):
+    n_keys, columns = len(set(keys)), {at: grid.cells(at) for at in chosen}
+    for i, name in enumerate(grid.names):
         if len(rest := [at for at in chosen if at != i]) != 1 or i in dropped:
             continue
-        if None in map(indicators.value, set(values := grid.cells(i))):
+        if None in map(value, set(values := grid.cells(i))):
             continue
-        tags, n_keys = grid.cells(rest[0]), len(set(keys))
+        tags = columns[rest[0]]
         is_complete = len(keys) == n_keys * len(set(tags)) and is_indicator(values, scores=True)
         is_meant = is_complete or fold(name) in _VALUES
         if is_meant and not is_indicator(tags) and len({*zip(keys, values, strict=True)}) > n_keys:
             pairs = zip(tags, values, strict=True)
-            cells = [[tag and json.dumps([{"name": tag, "score": value}])] for tag, value in pairs]
-            answers = grid.answers | {grid.names[rest[0]]: cells, name: []}
-            return replace(grid, answers=answers), rest
+            cells = [[tag and json.dumps([{"name": tag, "score": score}])] for tag, score in pairs]
+            answers = grid.answers | {grid.names[rest[0]]: cells}
+            return replace(grid, answers=answers, bookkeeping=[*grid.bookkeeping, name]), rest
     return grid, chosen
 
 

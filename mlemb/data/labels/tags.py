@@ -98,10 +98,12 @@ def _parse(
 
 def _scored(distinct: Collection[str], options: Options) -> dict[str, dict[str, str]]:
     """The scores in ``a::0.9`` or ``a (90%)``. Only a threshold makes one of the 3 in ``a:3``."""
+    if options.label_form:
+        return {}
     is_asked = options.threshold is not None
     number = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?%?" if is_asked else r"[\d.]+%|[01](?:\.\d+)?"
     item, scores = _SCORED.format(number), {}
-    for cell in () if options.label_form else distinct:
+    for cell in distinct:
         if not re.fullmatch(f"(?>{item})+", text := re.sub(r" ?\((\d[\d.]*%?)\)", r"::\1", cell)):
             return {}
         scores[cell] = dict(re.findall(item, text))
@@ -204,10 +206,10 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
     for cell, row in rows.items():
         if words := [tag for tag, score in row.items() if scores[score] is None]:
             problem = f"{show(words[0])} is {show(row[words[0]])}, not a score; in JSON, name it as"
-            inner = Option("labels", f"{options.labels}.{words[0]}")
-            listed = [", or if the values are tags, pass ", Option("label_form", "tags")]
-            listed *= _have_words(rows.values())
-            raise DataError(f"{where(column.index(cell), 0)}: {problem} ", inner, *listed)
+            advice: list[str | Option] = [Option("labels", f"{options.labels}.{words[0]}")]
+            if _have_words(rows.values()):
+                advice += [", or if the values are tags, pass ", Option("label_form", "tags")]
+            raise DataError(f"{where(column.index(cell), 0)}: {problem} ", *advice)
     if not names:
         return Read(zero_labels(len(column), 0), [], {"listed_labels": True})
     # A writer that states its noes, as spaCy does, leaves out only what it does not know.
@@ -220,7 +222,7 @@ def _scores(column: Sequence[str], parsed: dict[str, Any], where: Where, options
 
 
 def _have_words(mappings: Iterable[dict[str, str]]) -> bool:
-    """Whether all values are single words, as where identifiers map to names."""
+    """Whether all values are names and not scores or lists, as where identifiers map to names."""
     values = set(chain(*map(dict.values, mappings)))
     return all(indicators.value(each) is None and each[0] not in "[{" for each in values)
 
