@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import count, takewhile
 from typing import Any
 
 from mlemb.data import labels
@@ -19,6 +20,8 @@ from mlemb.data.selection import locate, selector
 def read_table(grid: Grid, options: Options) -> Dataset:
     """A table with its own labels."""
     chosen = _label_columns(grid, options)
+    grid = replace(grid, copies=_numbered_slots(grid, chosen, options) | grid.copies)
+    chosen = _with_copies(grid, chosen, options)
     is_keyed = options.key and (not options.like or locate([options.key], grid.names) != [None])
     if is_keyed:
         grid, chosen = keys.with_values(grid, chosen, options)
@@ -74,23 +77,40 @@ def _label_columns(grid: Grid, options: Options) -> list[int]:
         if len(named) != 1:
             raise _ask(grid)
     dropped = options.dropped(grid.names)
-    return _with_copies(grid, [i for i in named if i not in dropped], dropped, options)
+    return [i for i in named if i not in dropped]
 
 
-def _with_copies(grid: Grid, named: list[int], dropped: set[int], options: Options) -> list[int]:
-    """Further columns of the same name are slots for tags. pandas names a second ``t`` ``t.1``."""
-    places, chosen = {name: i for i, name in enumerate(grid.names)}, dict.fromkeys(named)
-    renamed = {name: re.sub(r"\.\d+$", "", name) for name in grid.names}
-    for copy, first in (renamed | grid.copies).items():
-        pair = {places[copy], places.get(first, places[copy])}
-        if len(pair) == 2 and pair & chosen.keys() and not pair & dropped:
-            has_tags = not is_indicator(grid.cells(places[first]), scores=True)
-            if has_tags and (options.like or "" in grid.cells(places[copy])):
-                chosen = dict.fromkeys(sorted({*chosen, *pair}))
-            elif copy in grid.copies:
-                problem = f"2 columns are named {show(first)}; give each its own name, or pass "
-                raise DataError(problem, Option("drop", selector([copy], [])))
-    return list(chosen)
+def _numbered_slots(grid: Grid, chosen: list[int], options: Options) -> dict[str, str]:
+    """The copies of a column of tags ``t`` that pandas named ``t.1``, ``t.2`` and so on.
+
+    A survey names a follow-up question so too, but its answers are no tags of the first.
+    """
+    if not chosen:
+        return {}
+    first, features = grid.names[chosen[0]], options.like.get("feature_names", ())
+    numbered = (f"{first}.{k}" for k in count(1))
+    names = list(takewhile(lambda name: name in grid.names and name not in features, numbered))
+    if not names or is_indicator(tags := set(grid.column(first)), scores=True):
+        return {}
+    further = [set(grid.column(name)) for name in names]
+    are_slots = all("" in cells for cells in further) and (tags - {""}) & set().union(*further)
+    is_trained = names[0] in options.tag_columns and options.like.get("label_form") != "questions"
+    return dict.fromkeys(names, first) if are_slots or is_trained else {}
+
+
+def _with_copies(grid: Grid, chosen: list[int], options: Options) -> list[int]:
+    """Further columns of the same name are slots for tags."""
+    places, dropped = {name: i for i, name in enumerate(grid.names)}, options.dropped(grid.names)
+    for copy, first in grid.copies.items():
+        pair = {places[copy], places[first]}
+        if pair.isdisjoint(chosen) or pair & dropped:
+            continue
+        has_tags = not is_indicator(grid.column(first), scores=True)
+        if not (has_tags and (options.like or "" in grid.column(copy))):
+            problem = f"2 columns are named {show(first)}; give each its own name, or pass "
+            raise DataError(problem, Option("drop", selector([copy], [])))
+        chosen = sorted({*chosen, *pair})
+    return chosen
 
 
 def _ask(grid: Grid) -> DataError:

@@ -295,7 +295,7 @@ def test_doccano_1_4_1(read, rows):
     ],
 )
 def test_prodigy(read, rows, name, given, expected):
-    """Its source is closed. These are the fields of its manual's page on annotation interfaces."""
+    """Its source is closed. Its manual describes ``answer``; the rest is as in public files."""
     records = [
         {"text": f"t{key}", "_input_hash": key, "_task_hash": i, name: value, "answer": answer}
         for i, (key, value, answer) in enumerate(given)

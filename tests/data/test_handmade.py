@@ -167,3 +167,18 @@ def test_a_ticked_option_may_be_none(read, rows):
     with pytest.warns(UserWarning, match="'None' may mean that a cell is empty"):
         data = read("x,Q1_1,Q1_2,Q1_3\n5,R,SQL,\n6,,,None\n", labels="Q1_*")
     assert (data.label_names, rows(data)) == (["None", "R", "SQL"], "011 100")
+
+
+@pytest.mark.parametrize("other", [[1.5, 2, 3, 4], ["slow", "", "", "late"]])
+def test_a_numbered_column_of_other_values_is_no_slot(rows, other):
+    table = pd.DataFrame({"Q1": ["a", "a,b", "b", "a"], "Q1.1": other})
+    train = load(table, labels="Q1")
+    for data in (train, load(table, like=train)):
+        assert (data.feature_names, rows(data)) == (["Q1.1"], "10 11 01 10")
+
+
+def test_a_follow_up_question_does_not_take_in_the_first():
+    table = pd.DataFrame({"x": range(4), "Q1": list("abba"), "Q1.1": ["c", "", "c,d", "d"]})
+    data = load(table, labels="Q1.1")
+    assert (data.feature_names, data.label_names) == (["x", "Q1"], ["c", "d"])
+    assert load(table, labels="Q1,Q1.1").label_names == ["Q1=a", "Q1=b", "Q1.1=c", "Q1.1=d"]

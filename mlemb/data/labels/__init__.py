@@ -165,8 +165,7 @@ def _holds_tags(name: str, cells: set[str], options: Options) -> bool:
 
 def _form(grid: Grid, names: list[str], columns: list[list[str]], options: Options) -> str:
     """Whether the columns are ``indicators``, slots for ``tags``, ``levels`` or ``questions``."""
-    are_copies = all(re.fullmatch(rf"{re.escape(names[0])}( \(\d+\)|\.\d+)?", n) for n in names)
-    if are_copies and not options.label_form and not indicators.is_indicator(columns[0], True):
+    if not options.label_form and len({grid.copies.get(name, name) for name in names}) == 1:
         return "tags"  # As Jira writes a column for each of a row's tags.
     if options.follows_training_labels and None in locate(names, options.tag_columns):
         return "indicators"
